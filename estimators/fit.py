@@ -1,0 +1,153 @@
+"""The robust fit of a homography to local shifts, with a prior that the camera only turns about itself."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from estimators.arrays import Array, Size
+from estimators.geometry import IDENTITY, corners, inverse, px_per_unit
+
+# The eight small motions: x, y, roll, zoom, stretch, shear, and perspective along x and y.
+_MOTIONS = np.zeros((8, 3, 3))
+_MOTIONS[[0, 1, 6, 7], [0, 1, 2, 2], [2, 2, 0, 1]] = 1
+_MOTIONS[2:6, :2, :2] = [[[0, -1], [1, 0]], [[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
+_TO_MATRIX = _MOTIONS.reshape(8, 9)
+_FROM_MATRIX = np.linalg.inv(np.vstack([_TO_MATRIX, IDENTITY.ravel()]))[:, :8]
+
+# A turn has no zoom, stretch or shear, and its perspective is its shift over the focal length squared.
+# These two numbers cover focal lengths from 0.8 to 1.8 picture widths.
+_FOCAL_TERM, _FOCAL_SPREAD = 0.2, 0.11
+_DEPARTURES = np.eye(8)[3:] + _FOCAL_TERM * np.eye(5, 8, -3)
+_TIGHTEST = np.diag([3e-4, 1e-4, 1e-4, 1e-4, 1e-4]) ** 2
+# The prior is a mixture of ever wider ones, so that data which contradict it (a drone, a zoom) prevail.
+_WIDTHS = np.array([1.0, 4, 16, 64, 1000])
+_LOG_CHANCES = np.log([0.9, 0.07, 0.015, 0.01, 0.005]) - 5 * np.log(_WIDTHS)
+_NARROWNESS = _WIDTHS[:, None, None] ** -2
+_STEADYING = np.diag([1e-6] * 3 + [2e-3] * 5)
+_BLOCKS = 4
+_BOUND_PER_DEVIATION = 2.0
+
+
+def _jacobians(points: Array) -> Array:
+    """(N, 2, 8): how each small motion moves each point."""
+    moved = np.einsum("kij,nj->nik", _MOTIONS, np.c_[points, np.ones(len(points))])
+    return np.asarray(moved[:, :2] - points[:, :, None] * moved[:, 2:])
+
+
+def motion_of(homography: Array) -> Array:
+    """The eight motions of a homography, by the Cayley transform, under which a turn's constraints are exact."""
+    unit = homography / np.cbrt(cv2.determinant(homography))
+    return np.asarray((2 * (unit - IDENTITY) @ inverse(unit + IDENTITY)).ravel() @ _FROM_MATRIX)
+
+
+def homography_of(motion: Array) -> Array:
+    half = (0.5 * motion @ _TO_MATRIX).reshape(3, 3)
+    return np.asarray((IDENTITY + half) @ inverse(IDENTITY - half))
+
+
+class Layout:
+    """Where in an anchor shifts are measured, and in which directions each one is precise."""
+
+    def __init__(self, points: Array, information: Array, size: Size) -> None:
+        """`points` are in units; only the shape of each 2x2 `information` matters; shifts are pixels of `size`."""
+        self.points, self.px_per_unit = points, px_per_unit(size)
+        strength, axes = np.linalg.eigh(information)
+        relative = np.sqrt(np.clip(strength / np.maximum(strength[:, 1:], 1e-12), 1e-3, 1))
+        self.whitening = relative[:, :, None] * axes.transpose(0, 2, 1)
+        self.jacobians = np.ascontiguousarray((self.whitening @ _jacobians(points)).transpose(1, 0, 2).reshape(-1, 8))
+        by_axis = self.jacobians.reshape(2, -1, 8)
+        self.normals = np.einsum("ani,anj->nij", by_axis, by_axis).reshape(-1, 64)
+        self.corner_jacobians = _jacobians(corners(size)).reshape(8, 8)
+        low, extent = points.min(0), np.ptp(points, axis=0) + 1e-6
+        blocks = ((points - low) / extent * _BLOCKS).astype(int) @ [1, _BLOCKS]
+        self.blocks = (blocks[:, None] == np.arange(_BLOCKS**2)).astype(float)
+
+    def whiten(self, shifts_px: Array) -> Array:
+        """(N, 2) shifts as the (2, N) array that `refit` takes, shrunk along their imprecise direction."""
+        return np.ascontiguousarray(np.einsum("nij,nj->in", self.whitening, shifts_px))
+
+
+@dataclass(frozen=True)
+class Fit:
+    anchor_to_frame: Array
+    error: float
+    """The corner error, in units, that is not exceeded 19 times in 20."""
+    step_px: float
+    """How far this fit moved the points from where it started."""
+    squared_px: Array
+    """Each point's squared residual."""
+    weights: Array
+    rms_px: float
+
+
+def refit(
+    anchor_to_frame: Array, layout: Layout, shifts_px: Array, weights: Array, scales_px: tuple[float, ...], turning: bool
+) -> Fit | None:
+    """Correct `anchor_to_frame` by the whitened shifts seen under it, with Geman-McClure weights at each scale.
+
+    `turning` applies the prior. None means that too few points have weight.
+    """
+    jacobians, residuals = layout.jacobians, shifts_px
+    squared = residuals[0] ** 2 + residuals[1] ** 2
+    floor = 0.0
+    for scale_px in scales_px:
+        robust = weights / (1 + squared * (1 / max(scale_px**2, floor))) ** 2
+        total = robust.sum()
+        if not total > 1e-12:
+            return None
+        normal, pull = (robust @ layout.normals).reshape(8, 8), (shifts_px * robust).ravel() @ jacobians
+        step = cv2.solve(normal + total * _STEADYING, pull[:, None], flags=cv2.DECOMP_CHOLESKY)[1].ravel()
+        residuals = shifts_px - (jacobians @ step).reshape(2, -1)
+        squared = residuals[0] ** 2 + residuals[1] ** 2
+        mean_square = float(robust @ squared / total)
+        floor = 3 * mean_square  # a scale below the noise would pick out a chance few and look precise
+    effective = total**2 / (robust @ robust)
+    if effective < 4.5:
+        return None
+    # Neighbours err together (shadows, lenses, codecs), which shows as blocks that pull one way.
+    independent = float(robust**2 @ squared)
+    together = float(np.square((residuals * robust) @ layout.blocks).sum())
+    scatter = max(independent, 1.5 * together) * 3 * effective / (effective - 4) + 2e-4 * total**2 / effective
+    precision = 2 * total / scatter
+    step, covariance = _weigh_prior(anchor_to_frame, precision * normal, precision * pull, layout.px_per_unit, turning)
+    variances = ((layout.corner_jacobians @ covariance) * layout.corner_jacobians).sum(1).tolist()
+    deviation_px = sum(math.sqrt(abs(x + y)) for x, y in zip(variances[::2], variances[1::2], strict=True)) / 4
+    corrected = anchor_to_frame @ (IDENTITY + (step @ _TO_MATRIX).reshape(3, 3) / layout.px_per_unit)
+    return Fit(
+        corrected / corrected[2, 2],
+        _BOUND_PER_DEVIATION * deviation_px / layout.px_per_unit,
+        math.sqrt(abs(step @ normal @ step) / total),
+        squared,
+        robust,
+        math.sqrt(mean_square),
+    )
+
+
+def _weigh_prior(start: Array, information: Array, pull: Array, scale_px: float, turning: bool) -> tuple[Array, Array]:
+    """The posterior step and a cautious covariance, both in pixels at the picture's edge."""
+    information = information + 1e-6 * np.eye(8)
+    if not turning:
+        covariance = np.linalg.inv(information)
+        return covariance @ pull, covariance
+    motion = motion_of(start)
+    shift = motion[:2]
+    spread = _TIGHTEST + np.eye(5) * (1e-4 * (shift @ shift))
+    spread[3:, 3:] += _FOCAL_SPREAD**2 * shift[:, None] * shift
+    prior = _DEPARTURES.T @ inverse(spread * scale_px**2) @ _DEPARTURES
+    motion_px = motion * scale_px
+    posteriors = information + _NARROWNESS * prior
+    covariances = np.linalg.inv(posteriors)
+    pulls = pull - _NARROWNESS[:, 0] * (prior @ motion_px)
+    steps = (covariances @ pulls[:, :, None])[:, :, 0]
+    misfit = _NARROWNESS[:, 0, 0] * (motion_px @ prior @ motion_px) - (steps * pulls).sum(1)
+    evidence = _LOG_CHANCES - 0.5 * (misfit + np.linalg.slogdet(posteriors)[1])
+    chances = np.exp(evidence - evidence.max())
+    chances /= chances.sum()
+    step = chances @ steps
+    cautious = int(chances.cumsum().searchsorted(0.95))
+    offset = steps[cautious] - step
+    return step, covariances[cautious] + offset[:, None] * offset

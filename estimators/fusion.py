@@ -1,0 +1,82 @@
+"""The rule that turns a sighting and its signals into a status, a grade and a confidence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from estimators.arrays import Array, Size
+from estimators.audit import Audit
+from estimators.geometry import Drift
+from estimators.settings import Thresholds
+
+Grade = Literal["high", "medium", "low", "none"]
+_STATUS = {"high": "TRACKING", "medium": "DEGRADED", "low": "DEGRADED", "none": "TRACK_LOST"}
+_TAIL = 3
+
+
+@dataclass(frozen=True)
+class AnchorChange:
+    action: Literal["added", "switched", "tied"]
+    anchor_id: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the tracker made of one frame. Homographies and distances are in pixels."""
+
+    size: Size | None
+    reason: str | None = None
+    grade: Grade = "none"
+    confidence: float = 0.0
+    flags: tuple[str, ...] = ()
+    frame_to_reference_px: Array | None = None
+    error_px: float | None = None
+    drift: Drift | None = None
+    valid_ratio: float | None = None
+    anchor_id: int | None = None
+    frame_to_anchor_px: Array | None = None
+    method: str | None = None
+    reprojection_px: float | None = None
+    flow_residual_px: float | None = None
+    signals: dict[str, float | None] = field(default_factory=dict)
+    changes: tuple[AnchorChange, ...] = ()
+
+    @property
+    def status(self) -> str:
+        return _STATUS[self.grade]
+
+
+def confidence(error_px: float, tolerance_px: float) -> float:
+    """The chance of being within tolerance, from a heavy-tailed (log-logistic) law whose 95% point is `error_px`."""
+    return 1 / (1 + (error_px / tolerance_px) ** _TAIL / 19)
+
+
+def flags(audit: Audit, coverage: float | None, thresholds: Thresholds) -> tuple[str, ...]:
+    raised = {
+        "dirty_lens": audit.dirty_lens,
+        "rolling_shutter": audit.bend > 0,
+        "low_coverage": coverage is not None and coverage < thresholds.coverage,
+        "light_change": audit.light_change,
+        "infrared": audit.infrared,
+    }
+    return tuple(name for name, on in raised.items() if on)
+
+
+def flawed(raised: tuple[str, ...]) -> bool:
+    """Such a frame is never graded high, and never becomes an anchor."""
+    return not {"dirty_lens", "rolling_shutter", "low_coverage"}.isdisjoint(raised)
+
+
+def grade(audit: Audit, consistency: float | None, raised: tuple[str, ...], within_tolerance: bool, limits: Thresholds) -> Grade:
+    """Every signal that did not abstain must pass for `high`. Phase and flow only veto that; features count for more."""
+
+    def fails(value: float | None, threshold: float) -> bool:
+        return value is not None and value <= threshold
+
+    if not within_tolerance or flawed(raised) or fails(audit.inlier_ratio, limits.inlier_ratio):
+        return "low"
+    if fails(consistency, limits.flow_consistency) or fails(audit.phase_response, limits.phase_response):
+        return "medium"
+    return "high"

@@ -1,0 +1,139 @@
+"""Homographies, and the unit coordinates that make them independent of resolution.
+
+Unit coordinates put (0, 0) at a picture's centre and make its long side run from -1 to 1. Homographies inside
+`estimators` are in unit coordinates unless their name ends in `_px`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from estimators.arrays import Array, Size
+
+IDENTITY = np.eye(3)
+
+
+def size_of(picture: Array) -> Size:
+    return picture.shape[1], picture.shape[0]
+
+
+def px_per_unit(size: Size) -> float:
+    return max(size) / 2
+
+
+def same_aspect(one: Size, other: Size) -> bool:
+    """True within the rounding of a resize."""
+    return abs(one[0] * other[1] - one[1] * other[0]) <= max(*one, *other)
+
+
+@lru_cache(64)
+def to_pixels(size: Size) -> Array:
+    scale = px_per_unit(size)
+    return np.array([[scale, 0, (size[0] - 1) / 2], [0, scale, (size[1] - 1) / 2], [0, 0, 1]])
+
+
+@lru_cache(64)
+def to_units(size: Size) -> Array:
+    return inverse(to_pixels(size))
+
+
+@lru_cache(64)
+def corners_px(size: Size) -> Array:
+    return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (np.array(size) - 1.0)
+
+
+@lru_cache(64)
+def corners(size: Size) -> Array:
+    return project(to_units(size), corners_px(size))
+
+
+def inverse(homography: Array) -> Array:
+    return cv2.invert(homography)[1]
+
+
+def in_pixels(homography: Array, source: Size, target: Size) -> Array:
+    scaled = to_pixels(target) @ homography @ to_units(source)
+    return np.asarray(scaled / scaled[2, 2])
+
+
+def in_units(homography_px: Array, source: Size, target: Size) -> Array:
+    scaled = to_units(target) @ homography_px @ to_pixels(source)
+    return np.asarray(scaled / scaled[2, 2])
+
+
+def project(homography: Array, points: Array) -> Array:
+    """Where `homography` puts (N, 2) points."""
+    return np.asarray(cv2.perspectiveTransform(points[None], homography)[0]) if len(points) else points
+
+
+def through(source: Array, target: Array) -> Array:
+    """The homography that takes four points to four others."""
+    return cv2.getPerspectiveTransform(source.astype(np.float32), target.astype(np.float32))
+
+
+def lengths(vectors: Array) -> Array:
+    return np.asarray(np.hypot(vectors[..., 0], vectors[..., 1]))
+
+
+def distance(one: Array, other: Array, points: Array) -> float:
+    """Mean distance between where two homographies put `points`: the corner error, given corners."""
+    return float(lengths(project(one, points) - project(other, points)).sum() / len(points))
+
+
+def translation(x: float, y: float) -> Array:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1.0]])
+
+
+def rotation(pan: float, tilt: float, roll_deg: float, focal: float = 2.4) -> Array:
+    """The homography of a camera that turns about its own centre. Pan, tilt and focal length are in units."""
+    lens = np.diag([focal, focal, 1.0])
+    turn = cv2.Rodrigues(np.array([-tilt / focal, pan / focal, math.radians(roll_deg)]))[0]
+    return np.asarray(lens @ turn @ inverse(lens))
+
+
+def plausible(homography: Array, size: Size) -> bool:
+    """True if the picture stays a convex, unmirrored shape of sane area."""
+    outline = corners(size)
+    depth = (outline @ homography[2, :2] + homography[2, 2]) * np.sign(homography[2, 2])
+    if not np.isfinite(homography).all() or depth.min() <= 0.05 * depth.max():
+        return False
+    before, after = (cv2.contourArea(p.astype(np.float32), True) for p in (outline, project(homography, outline)))
+    return bool(1 / 64 < after / before < 64)
+
+
+def overlap(homography: Array, source: Size, target: Size) -> float:
+    """The share of the target picture that the source covers."""
+    moved, frame = project(homography, corners(source)).astype(np.float32), corners(target).astype(np.float32)
+    # A hair of growth keeps the edges from coinciding, which the intersection handles badly.
+    return min(1.0, cv2.intersectConvexConvex(moved * np.float32(1.0001), frame)[0] / cv2.contourArea(frame))
+
+
+def warp(picture: Array, target_to_source: Array, size: Size, border: int = cv2.BORDER_REPLICATE) -> Array:
+    """`picture` as the target, of `size`, would see it."""
+    matrix_px = in_pixels(target_to_source, size, size_of(picture))
+    return cv2.warpPerspective(picture, matrix_px, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border)
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How a homography moves a frame's centre, turns and scales it, and its largest corner movement."""
+
+    x_px: float
+    y_px: float
+    roll_deg: float
+    scale: float
+    max_px: float
+
+
+def drift(frame_to_reference: Array, frame: Size, reference: Size) -> Drift:
+    (a, b, x), (c, d, y), (p, q, _) = (frame_to_reference / frame_to_reference[2, 2]).tolist()
+    a, b, c, d = a - x * p, b - x * q, c - y * p, d - y * q
+    scale_px, outline = px_per_unit(reference), corners(frame)
+    furthest = float(lengths(project(frame_to_reference, outline) - outline).max())
+    roll_deg = math.degrees(math.atan2(c - b, a + d))
+    return Drift(x * scale_px, y * scale_px, roll_deg, math.sqrt(abs(a * d - b * c)), furthest * scale_px)

@@ -1,0 +1,116 @@
+"""The homography between two single pictures, about which nothing is known: not the camera, nor the move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+
+from estimators import ensemble, features, phase, search, verify
+from estimators.arrays import Array
+from estimators.fusion import confidence
+from estimators.geometry import IDENTITY, corners, distance, in_pixels, in_units, inverse, plausible, px_per_unit, translation
+from estimators.prepared import Prepared
+from estimators.settings import Settings
+from estimators.view import View, fitted, resized
+
+Method = Literal["auto", "features", "phase", "cnn"]
+_SIFT_PX = 1280
+_UNSEEN_ROLL_DEG = 1.0
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`b_to_a_px` is None when there is a `reason`."""
+
+    b_to_a_px: Array | None
+    method: str
+    error_px: float | None = None
+    confidence: float = 0.0
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class _Guess:
+    method: str
+    a_to_b: Array
+    error: float
+
+
+def _by_features(a: View, b: View, settings: Settings) -> _Guess | None:
+    keypoints = (features.sift(resized(view.luma, fitted(view.luma_size, _SIFT_PX)), settings.features) for view in (a, b))
+    matches = features.match(next(keypoints), next(keypoints), settings.features)
+    found = features.consensus(matches, settings.features.min_matches, 10000)
+    if found is None or not plausible(found, a.size):
+        return None
+    # Two halves of the inliers, each fitted alone, differ by about twice the error of the whole.
+    inliers = matches.agreeing(found)
+    halves = [cv2.findHomography(matches.anchor[inliers][k::2], matches.frame[inliers][k::2])[0] for k in (0, 1)]
+    if halves[0] is None or halves[1] is None:
+        return None
+    return _Guess("features", found, 1.5 * distance(halves[0], halves[1], corners(a.size)) + matches.gate / 6)
+
+
+def _by_phase(a: View, b: View, settings: Settings) -> _Guess | None:
+    if a.luma_size != b.luma_size:
+        return None
+    shift = phase.correlate(phase.spectrum(a.luma), phase.spectrum(b.luma))
+    chance = 20 / math.sqrt(a.luma.size)
+    if shift.response < max(settings.thresholds.phase_response, chance):
+        return None
+    scale_px = px_per_unit(a.luma_size)
+    moved = in_units(translation(shift.x_px, shift.y_px), a.luma_size, b.luma_size)
+    # A shift cannot see roll or perspective, and its bound says so.
+    return _Guess("phase", moved, math.radians(_UNSEEN_ROLL_DEG) + 0.3 * math.hypot(shift.x_px, shift.y_px) / scale_px)
+
+
+def _by_network(a: View, b: View, settings: Settings, model: ensemble.Model | None) -> _Guess | None:
+    proposal = ensemble.propose(model, a, b, settings.ensemble) if model else None
+    return proposal and _Guess("cnn", proposal.anchor_to_frame, proposal.error)
+
+
+def _guesses(a: Prepared, b: Prepared, model: ensemble.Model | None) -> Iterator[tuple[str, Array]]:
+    for find in (lambda: _by_features(a.view, b.view, a.settings), lambda: _by_network(a.view, b.view, a.settings, model)):
+        if guess := find():  # type: ignore[no-untyped-call]
+            yield guess.method, guess.a_to_b
+    for found in search.swept(a, b, [IDENTITY], search.MIN_DEVIATIONS):
+        yield "structure", found
+    for found in search.swept(a, b, b.rolls, search.MIN_DEVIATIONS):
+        yield "structure", found
+
+
+def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) -> _Guess | None:
+    """The first guess that verifies strongly, else the strongest. Raises `verify.Conflict`."""
+    fixed, moving = Prepared(a, settings), Prepared(b, settings)
+    verified = []
+    for method, guess in _guesses(fixed, moving, model):
+        if verdict := verify.judge(fixed, moving, guess, expected=method != "structure"):
+            verified.append((verdict, method))
+            if not verdict.weak:
+                break
+    if not verified:
+        return None
+    verdict, method = max(verified, key=lambda each: each[0].strength)
+    fit = verify.polish(fixed, moving, verify.outlast_rivals(fixed, moving, verdict), method).fit
+    return _Guess(method, fit.anchor_to_frame, fit.error)
+
+
+def align(a: View, b: View, settings: Settings, method: Method = "auto", model: ensemble.Model | None = None) -> Alignment:
+    """The homography that takes `b` to `a`. Only `auto` verifies its answer."""
+    try:
+        found = {
+            "auto": lambda: _best(a, b, settings, model),
+            "features": lambda: _by_features(a, b, settings),
+            "phase": lambda: _by_phase(a, b, settings),
+            "cnn": lambda: _by_network(a, b, settings, model),
+        }[method]()  # type: ignore[no-untyped-call]
+    except verify.Conflict:
+        return Alignment(None, method, reason="conflict")
+    if found is None:
+        return Alignment(None, method, reason="no_match")
+    error_px = found.error * px_per_unit(a.size)
+    b_to_a_px = in_pixels(inverse(found.a_to_b), b.size, a.size)
+    return Alignment(b_to_a_px, found.method, error_px, confidence(error_px, settings.tracking.tolerance_px))

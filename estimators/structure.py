@@ -1,0 +1,175 @@
+"""Matching by edge orientation, which survives night, infrared, fog and snow.
+
+The gradient is squared as a complex number, so an edge whose contrast reverses looks the same.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from estimators.arrays import Array, Size
+from estimators.fit import Fit, Layout, refit
+from estimators.geometry import lengths, plausible, project, px_per_unit, size_of, to_units, warp
+from estimators.settings import Structure
+
+_TILE_COUNT = 100
+_REACH_PX = 10
+_GATE_PX = 1.5
+_GATE_PER_PX_MOVED = 0.01
+
+
+def orientation_field(grey: Array, usable: Array | None = None) -> Array:
+    """Two channels: the doubled-angle direction of each edge, its strength levelled and the local mean removed."""
+    smooth = cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 0.9)
+    x, y = cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
+    xx, yy = x * x, y * y
+    energy = xx + yy
+    level = cv2.addWeighted(energy, 1, cv2.blur(energy, (15, 15)), 2, 12)
+    field = cv2.merge([cv2.divide(xx - yy, level), cv2.divide(x * y, level, scale=2)])
+    return cv2.subtract(field, cv2.blur(field, (17, 17)), mask=usable)
+
+
+def field_under(grey: Array, usable: Array, anchor_to_frame: Array, size: Size) -> Array:
+    """The field of a frame as the anchor would see it; zero where the frame has nothing to offer."""
+    seen = cv2.compare(warp(usable, anchor_to_frame, size, cv2.BORDER_CONSTANT), 250.0, cv2.CMP_GT)  # type: ignore[call-overload]
+    return orientation_field(warp(grey, anchor_to_frame, size), seen)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the tiles made of a proposal."""
+
+    fit: Fit
+    points: Array
+    agreeing: Array
+    textured: Array
+    correlations: Array
+    """Of every tile, at the fitted place."""
+    evidence: Array
+    """What each tile adds to the case: from 0 for a chance correlation to 1 for a certain one, less where tiles overlap."""
+
+    @property
+    def strength(self) -> float:
+        return float(self.evidence.sum())
+
+    @property
+    def weak(self) -> bool:
+        """Support this small may be the housing, dirt or a codec's block grid, while the scene is elsewhere."""
+        return self.strength < 0.12 * len(self.points)
+
+
+class Tiles:
+    """An anchor's field in overlapping windows, each of which is correlated with a frame on its own."""
+
+    def __init__(self, field: Array) -> None:
+        self.size = width, height = size_of(field)
+        self._side = side = 64 if max(self.size) > 320 else 32
+        stride = max(side / 4, math.sqrt(width * height / _TILE_COUNT))
+        self._worth = min(1.0, stride / (0.7 * side)) ** 1.5
+        across, down = (np.linspace(0, max(0, n - side // 2), max(2, round(n / stride))).astype(int) for n in self.size)
+        self._origins = np.stack(np.meshgrid(across, down), 2).reshape(-1, 2)
+        self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
+        taper = np.sqrt(np.hanning(side + 2)[1:-1])
+        self._window = np.repeat(np.outer(taper, taper)[..., None], 2, 2).astype(np.float32)
+        self._spectra, self._energies = self._transform(field)
+        lags = np.arange(-_REACH_PX, _REACH_PX + 1)
+        self._to_lags = np.exp(2j * np.pi * np.outer(np.arange(side), lags) / side).astype(np.complex64) / side
+
+    def _transform(self, field: Array) -> tuple[Array, Array]:
+        side, rim = self._side, self._side // 4
+        padded = cv2.copyMakeBorder(field, rim, side, rim, side, cv2.BORDER_CONSTANT)
+        spectra, energies = np.empty((len(self._origins), side, side, 2), np.float32), []
+        for spectrum, (x, y) in zip(spectra, self._origins.tolist(), strict=True):
+            tile = padded[y : y + side, x : x + side] * self._window
+            energies.append(cv2.norm(tile))
+            cv2.dft(tile, spectrum)
+        return spectra.view(np.complex64)[..., 0], np.array(energies)
+
+    def _surfaces(self, field: Array) -> tuple[Array, Array]:
+        """Each tile's correlation at every lag within reach, and whether both pictures have texture there."""
+        spectra, energies = self._transform(field)
+        spectra *= self._spectra.conj()
+        # Damping the few strongest frequencies keeps one long edge from drowning the rest of its tile.
+        magnitudes = np.abs(spectra)
+        level = 10 * magnitudes.mean(axis=(1, 2), keepdims=True) + 1e-9
+        spectra *= level / (magnitudes + level)
+        half = (spectra.reshape(-1, self._side) @ self._to_lags).reshape(len(spectra), self._side, -1)
+        surfaces = (self._to_lags.T @ half).real / (energies * self._energies + 1e-6)[:, None, None]
+        return surfaces, np.minimum(energies, self._energies) > self._side / 100
+
+    def _hypothesis(self, deviations: Array, options: Structure) -> Array:
+        """The lag of each tile under the best supported motion: one shift for all, or an affine fit to clear peaks."""
+        evidence, count = _evidence(deviations), len(deviations)
+        _, _, _, common = cv2.minMaxLoc(evidence.sum(0))
+        candidates = [np.tile(np.array(common) - _REACH_PX, (count, 1)).astype(float)]
+        flat = deviations.reshape(count, -1)
+        clear = flat.max(1) > options.peak_deviations
+        if clear.sum() >= 6:
+            lags = np.stack(np.divmod(flat.argmax(1), deviations.shape[2])[::-1], 1) - _REACH_PX
+            places = self.points * px_per_unit(self.size)
+            affine = cv2.estimateAffine2D(places[clear], (places + lags)[clear], ransacReprojThreshold=_GATE_PX)[0]
+            if affine is not None:
+                candidates.append(places @ affine[:, :2].T + affine[:, 2] - places)
+        return max(candidates, key=lambda lags: float(_at(evidence, lags).sum()))
+
+    def judge(self, field: Array, anchor_to_frame: Array, calm: Array, options: Structure, turning: bool) -> Verdict | None:
+        """Correct the proposal under which `field` was made. `calm` is each tile's static weight."""
+        surfaces, textured = self._surfaces(field)
+        chance = np.maximum(1.48 * np.median(np.abs(surfaces[:, ::2, ::2]), axis=(1, 2)), 0.9 / self._side)
+        deviations = surfaces * (textured / chance)[:, None, None]
+        lags_px, scale_px = self._hypothesis(deviations, options), px_per_unit(self.size)
+        # A real lens bends the picture, so the further it has moved, the less one homography fits it.
+        gate_px = _GATE_PX + _GATE_PER_PX_MOVED * scale_px * min(0.5, float(np.hypot(*anchor_to_frame[:2, 2] / anchor_to_frame[2, 2])))
+        for _ in range(2):
+            shifts_px, heights, curvatures = _peaks_near(deviations, lags_px, math.ceil(gate_px))
+            peaked = heights > 0.65 * options.peak_deviations
+            layout = Layout(self.points, curvatures, self.size)
+            weights = peaked * calm * (np.minimum(heights, 12) - 2) ** 2
+            fit = refit(anchor_to_frame, layout, layout.whiten(shifts_px), weights, (30, gate_px, gate_px / 2.5), turning)
+            if fit is None or not plausible(fit.anchor_to_frame, self.size):
+                return None
+            lags_px = (project(np.linalg.solve(anchor_to_frame, fit.anchor_to_frame), self.points) - self.points) * scale_px
+        agreeing = peaked & (lengths(shifts_px - lags_px) < gate_px)
+        correlations = np.where(agreeing, heights * chance, _at(surfaces, lags_px))
+        # A straight edge or a codec's block grid peaks in many places, and so proves little about any one.
+        runner_up = (deviations * ~_around(shifts_px, 2.5, _REACH_PX)).max(axis=(1, 2))
+        evidence = agreeing * _evidence(heights - np.maximum(0, runner_up - 2.5)) * self._worth
+        return Verdict(fit, self.points, agreeing, textured, correlations, evidence)
+
+
+def _evidence(deviations: Array) -> Array:
+    return np.asarray((np.clip(deviations - 1.5, 0, 4) / 4) ** 2)
+
+
+def _around(lags_px: Array, radius_px: float, reach_px: int) -> Array:
+    """For each tile, which lags from -`reach_px` to `reach_px` lie within a square around its own."""
+    near_x, near_y = np.abs(np.arange(-reach_px, reach_px + 1) - lags_px.T[:, :, None]) <= radius_px
+    return np.asarray(near_y[:, :, None] & near_x[:, None])
+
+
+def _at(surfaces: Array, lags_px: Array) -> Array:
+    x, y = (np.clip(np.rint(lags_px), -_REACH_PX, _REACH_PX).astype(int) + _REACH_PX).T
+    return np.asarray(surfaces[np.arange(len(x)), y, x])
+
+
+def _peaks_near(surfaces: Array, lags_px: Array, radius_px: int) -> tuple[Array, Array, Array]:
+    """The sub-pixel place, height and 2x2 curvature of each surface's peak near a lag; height 0 if it has none."""
+    count, inner = len(surfaces), surfaces[:, 1:-1, 1:-1]
+    allowed = _around(lags_px, radius_px + 0.5, _REACH_PX - 1)
+    y, x = np.divmod((inner * allowed).reshape(count, -1).argmax(1), inner.shape[2])
+    near = sliding_window_view(surfaces, (3, 3), axis=(1, 2))[np.arange(count), y, x].astype(float)
+    heights = near[:, 1, 1]
+    slopes = np.stack([near[:, 1, 2] - near[:, 1, 0], near[:, 2, 1] - near[:, 0, 1]], 1) / 2
+    xx, yy = 2 * heights - near[:, 1, 0] - near[:, 1, 2], 2 * heights - near[:, 0, 1] - near[:, 2, 1]
+    xy = (near[:, 0, 2] + near[:, 2, 0] - near[:, 0, 0] - near[:, 2, 2]) / 4
+    xx, yy = np.maximum(xx, 1e-3), np.maximum(yy, 1e-3)
+    xy = np.clip(xy, -0.95 * np.sqrt(xx * yy), 0.95 * np.sqrt(xx * yy))
+    curvatures = np.stack([xx, xy, xy, yy], 1).reshape(-1, 2, 2)
+    steps = np.clip(np.linalg.solve(curvatures, slopes[:, :, None])[:, :, 0], -0.7, 0.7)
+    summit = (heights >= near.max(axis=(1, 2))) & allowed[np.arange(count), y, x]
+    return np.stack([x, y], 1) + 1 - _REACH_PX + steps, heights * summit, curvatures

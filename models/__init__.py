@@ -1,0 +1,1 @@
+"""The homography network: the shipped ONNX file and the code that trains it."""
