@@ -121,7 +121,9 @@ class AnchorSet:
 
     def prepared(self, anchor: Anchor) -> Prepared:
         if anchor not in self._prepared:
-            self._prepared[anchor] = Prepared(anchor.view, self.settings, partial(self._ignored_in, anchor), anchor.unrest)
+            self._prepared[anchor] = Prepared(
+                anchor.view, self.settings, partial(self._ignored_in, anchor), anchor.unrest
+            )
         if anchor not in self._warm:
             self._warm.append(anchor)
             if len(self._warm) > _WARM_ANCHORS and (cold := self._prepared.get(self._warm.pop(0))):
@@ -163,7 +165,9 @@ class AnchorSet:
         memory.next_id += 1
         if parent and (landmarks := self.prepared(anchor).landmarks):
             size = parent.anchor.view.size
-            cells = cell_of(project(parent.frame_to_anchor, landmarks.points), size, grid(size, self.settings.landmarks.count))
+            cells = cell_of(
+                project(parent.frame_to_anchor, landmarks.points), size, grid(size, self.settings.landmarks.count)
+            )
             unrest[landmarks.cells] = np.maximum(parent.anchor.unrest[cells], FIRST_UNREST)
         provisional = [each for each in memory.anchors if not each.tied]
         if len(provisional) > _MAX_PROVISIONAL:
@@ -184,7 +188,8 @@ class AnchorSet:
 
         def redundancy(anchor: Anchor) -> float:
             return max(
-                float(anchor.view.glimpse @ other.view.glimpse) - 2 * distance(anchor.to_reference, other.to_reference, outline)
+                float(anchor.view.glimpse @ other.view.glimpse)
+                - 2 * distance(anchor.to_reference, other.to_reference, outline)
                 for other in tied
                 if other is not anchor and (other.error <= anchor.error or other.id in protected)
             )

@@ -47,7 +47,9 @@ def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: 
     photometric = light.photometric(anchor.view, frame.view)
     # Something parked in view changes the histogram too, but leaves the contrast of the rest as it was.
     same_contrast = reading is not None and 0.75 < np.median(reading.gains[reading.agreeing]) < 1.33
-    light_change = frame.infrared != anchor.infrared or (photometric < settings.thresholds.photometric and not same_contrast)
+    light_change = frame.infrared != anchor.infrared or (
+        photometric < settings.thresholds.photometric and not same_contrast
+    )
     inlier_ratio, feature_share, feature_span, dissent = None, 1.0, 1.0, None
     if with_features and not light_change:
         matches = features.match(anchor.keypoints, frame.keypoints, settings.features)

@@ -104,4 +104,8 @@ def propose(model: Model, anchor: View, frame: View, options: Ensemble) -> Propo
         moved_px = distance(step_px, IDENTITY, outline_px)
         if moved_px < _SETTLED_PX:
             break
-    return Proposal(inverse(_squeeze(frame.size)) @ anchor_to_frame @ _squeeze(anchor.size), spread_px * 2 / SIDE_PX, moved_px * 2 / SIDE_PX)
+    return Proposal(
+        inverse(_squeeze(frame.size)) @ anchor_to_frame @ _squeeze(anchor.size),
+        spread_px * 2 / SIDE_PX,
+        moved_px * 2 / SIDE_PX,
+    )

@@ -39,7 +39,9 @@ def _describe(detector: cv2.Feature2D, grey: Array, usable: Array | None) -> Key
 
 def orb(grey: Array, usable: Array | None, options: Features) -> Keypoints:
     """Quick keypoints, for the tracker. Four levels span the zoom that a mounted camera sees."""
-    detector = cv2.ORB.create(options.count, options.scale_factor, 4, 16, fastThreshold=12, scoreType=cv2.ORB_FAST_SCORE)
+    detector = cv2.ORB.create(
+        options.count, options.scale_factor, 4, 16, fastThreshold=12, scoreType=cv2.ORB_FAST_SCORE
+    )
     found = _describe(detector, grey, usable)
     if not len(found.points):
         return found

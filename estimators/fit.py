@@ -80,12 +80,17 @@ class Fit:
     """How far this fit moved the points from where it started."""
     squared_px: Array
     """Each point's squared residual."""
-    weights: Array
-    rms_px: float
+    rms: float
+    """The weighted residual, in units."""
 
 
 def refit(
-    anchor_to_frame: Array, layout: Layout, shifts_px: Array, weights: Array, scales_px: tuple[float, ...], turning: bool
+    anchor_to_frame: Array,
+    layout: Layout,
+    shifts_px: Array,
+    weights: Array,
+    scales_px: tuple[float, ...],
+    turning: bool,
 ) -> Fit | None:
     """Correct `anchor_to_frame` by the whitened shifts seen under it, with Geman-McClure weights at each scale.
 
@@ -122,8 +127,7 @@ def refit(
         _BOUND_PER_DEVIATION * deviation_px / layout.px_per_unit,
         math.sqrt(abs(step @ normal @ step) / total),
         squared,
-        robust,
-        math.sqrt(mean_square),
+        math.sqrt(mean_square) / layout.px_per_unit,
     )
 
 

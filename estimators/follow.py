@@ -33,14 +33,18 @@ class Track:
         if shift is None or shift.response < self._anchors.settings.thresholds.phase_response:
             return found
         scale, (x, y, w) = px_per_unit(size_of(frame.view.thumbnail)), self.anchor_to_frame[:, 2]
-        jumped = self._read(frame, translation(shift.x_px / scale - x / w, shift.y_px / scale - y / w) @ self.anchor_to_frame)
+        jumped = self._read(
+            frame, translation(shift.x_px / scale - x / w, shift.y_px / scale - y / w) @ self.anchor_to_frame
+        )
         return jumped if jumped and not self.doubts(jumped) else found
 
     def _read(self, frame: Prepared, guess: Array) -> Sighting | None:
         reading = self._anchors.prepared(self.anchor).read(frame, guess)
         if reading is None:
             return None
-        return Sighting(self.anchor, Match("landmarks", reading.fit, reading), self._anchors.settings.tracking.lens_misfit)
+        return Sighting(
+            self.anchor, Match("landmarks", reading.fit, reading), self._anchors.settings.tracking.lens_misfit
+        )
 
     def doubts(self, sighting: Sighting) -> bool:
         """True if support has changed enough to want a second opinion. A jump of one crop row shows as mismatch."""

@@ -5,14 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from estimators import geometry
+from estimators.anchors import Sighting
 from estimators.arrays import Array, Size
 from estimators.audit import Audit
-from estimators.geometry import Drift
-from estimators.settings import Thresholds
+from estimators.geometry import Drift, in_pixels, px_per_unit
+from estimators.settings import Settings, Thresholds
 
 Grade = Literal["high", "medium", "low", "none"]
 _STATUS = {"high": "TRACKING", "medium": "DEGRADED", "low": "DEGRADED", "none": "TRACK_LOST"}
 _TAIL = 3
+ANCHOR_REASONS = (
+    "first_frame", "shift", "valid_area", "resolution", "inlier_ratio", "light", "daily_check", "age",
+    "better_match", "provisional", "matched", "tie",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,9 @@ def flawed(raised: tuple[str, ...]) -> bool:
     return not {"dirty_lens", "rolling_shutter", "low_coverage"}.isdisjoint(raised)
 
 
-def grade(audit: Audit, consistency: float | None, raised: tuple[str, ...], within_tolerance: bool, limits: Thresholds) -> Grade:
+def grade(
+    audit: Audit, consistency: float | None, raised: tuple[str, ...], within_tolerance: bool, limits: Thresholds
+) -> Grade:
     """Every signal that did not abstain must pass for `high`. Phase and flow only veto that; features count for more."""
 
     def fails(value: float | None, threshold: float) -> bool:
@@ -80,3 +88,35 @@ def grade(audit: Audit, consistency: float | None, raised: tuple[str, ...], with
     if fails(consistency, limits.flow_consistency) or fails(audit.phase_response, limits.phase_response):
         return "medium"
     return "high"
+
+
+def untied(sighting: Sighting, size: Size, reason: str) -> Estimate:
+    """The camera is steady on an anchor, but its place in the reference is not known."""
+    to_anchor_px = in_pixels(sighting.frame_to_anchor, size, sighting.anchor.view.size)
+    return Estimate(size, reason, anchor_id=sighting.anchor.id, frame_to_anchor_px=to_anchor_px)
+
+
+def fuse(
+    sighting: Sighting, size: Size, reference: Size, audit: Audit, coverage: float | None, settings: Settings
+) -> Estimate:
+    """The latest `audit` sets the grade until the next one."""
+    anchor, match, pose = sighting.anchor, sighting.match, sighting.frame_to_reference
+    scale_px, tolerance_px = px_per_unit(reference), settings.tracking.tolerance_px
+    error_px, raised = sighting.error * scale_px, flags(audit, coverage, settings.thresholds)
+    consistency = match.reading.consistency if match.reading else None
+    return Estimate(
+        size,
+        grade=grade(audit, consistency, raised, error_px <= tolerance_px, settings.thresholds),
+        confidence=confidence(error_px, tolerance_px),
+        flags=raised,
+        frame_to_reference_px=in_pixels(pose, size, reference),
+        error_px=error_px,
+        drift=geometry.drift(pose, size, reference),
+        valid_ratio=geometry.overlap(pose, size, reference),
+        anchor_id=anchor.id,
+        frame_to_anchor_px=in_pixels(sighting.frame_to_anchor, size, anchor.view.size),
+        method=match.method,
+        reprojection_px=match.fit.rms * scale_px,
+        flow_residual_px=match.reading.flow * scale_px if match.reading else None,
+        signals={"flow_consistency": consistency, "coverage": coverage},
+    )

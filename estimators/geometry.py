@@ -116,7 +116,9 @@ def overlap(homography: Array, source: Size, target: Size) -> float:
 def warp(picture: Array, target_to_source: Array, size: Size, border: int = cv2.BORDER_REPLICATE) -> Array:
     """`picture` as the target, of `size`, would see it."""
     matrix_px = in_pixels(target_to_source, size, size_of(picture))
-    return cv2.warpPerspective(picture, matrix_px, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border)
+    return cv2.warpPerspective(
+        picture, matrix_px, size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderMode=border
+    )
 
 
 @dataclass(frozen=True)

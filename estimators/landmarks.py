@@ -47,7 +47,8 @@ class Reading:
     mismatch: float
     """One less the mean correlation of those that agree."""
     consistency: float
-    flow_px: float
+    flow: float
+    """The mean motion left on static landmarks, in units."""
 
     def teach(self, unrest: Array, rate: float) -> None:
         """Move each cell's unrest towards what this frame showed. An unmatched landmark counts as restless."""
@@ -162,7 +163,9 @@ class Landmarks:
                 return None
             calm = matched * static
             squares = correlations * correlations
-            fit = refit(anchor_to_frame, self.layout, shifts_px, calm * squares / (1.02 - squares), (1, 0.3, 0.1), turning)
+            fit = refit(
+                anchor_to_frame, self.layout, shifts_px, calm * squares / (1.02 - squares), (1, 0.3, 0.1), turning
+            )
             if fit is None:
                 return None
             anchor_to_frame = fit.anchor_to_frame
@@ -183,5 +186,5 @@ class Landmarks:
             support=float(static @ agreeing / (static @ visible)),
             mismatch=mismatch,
             consistency=float(calm @ agreeing / total),
-            flow_px=float(calm @ np.sqrt(fit.squared_px) / total),
+            flow=float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
         )  # fmt: skip

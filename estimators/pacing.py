@@ -19,8 +19,9 @@ class Allowance:
         self._interval_s, self._burst = interval_s, burst
         self._full_at_s = -math.inf
 
-    def take(self, clock_s: float) -> bool:
-        if self._full_at_s - clock_s > (self._burst - 1) * self._interval_s:
+    def take(self, clock_s: float, spare: int = 0) -> bool:
+        """Use one, if that leaves `spare` for more important work."""
+        if self._full_at_s - clock_s > (self._burst - 1 - spare) * self._interval_s:
             return False
         self._full_at_s = max(self._full_at_s, clock_s) + self._interval_s
         return True
@@ -54,7 +55,9 @@ class Retries:
         if self._failures == 0 or not ranked:
             return ranked[:4], ranked[:2]
         turn = ranked[(self._failures + 1) % len(ranked)]
-        return list(dict.fromkeys([ranked[0], turn])), [ranked[0] if self._failures % 2 else ranked[self._failures // 2 % len(ranked)]]
+        return list(dict.fromkeys([ranked[0], turn])), [
+            ranked[0] if self._failures % 2 else ranked[self._failures // 2 % len(ranked)]
+        ]
 
     def searched(self, view: View, clock_s: float) -> None:
         self._due_at_s = clock_s + min(self._longest_wait_s, 3.0 ** min(self._failures, 10))

@@ -12,7 +12,17 @@ import cv2
 from estimators import ensemble, features, phase, search, verify
 from estimators.arrays import Array
 from estimators.fusion import confidence
-from estimators.geometry import IDENTITY, corners, distance, in_pixels, in_units, inverse, plausible, px_per_unit, translation
+from estimators.geometry import (
+    IDENTITY,
+    corners,
+    distance,
+    in_pixels,
+    in_units,
+    inverse,
+    plausible,
+    px_per_unit,
+    translation,
+)
 from estimators.prepared import Prepared
 from estimators.settings import Settings
 from estimators.view import View, fitted, resized
@@ -41,7 +51,9 @@ class _Guess:
 
 
 def _by_features(a: View, b: View, settings: Settings) -> _Guess | None:
-    keypoints = (features.sift(resized(view.luma, fitted(view.luma_size, _SIFT_PX)), settings.features) for view in (a, b))
+    keypoints = (
+        features.sift(resized(view.luma, fitted(view.luma_size, _SIFT_PX)), settings.features) for view in (a, b)
+    )
     matches = features.match(next(keypoints), next(keypoints), settings.features)
     found = features.consensus(matches, settings.features.min_matches, 10000)
     if found is None or not plausible(found, a.size):
@@ -73,7 +85,10 @@ def _by_network(a: View, b: View, settings: Settings, model: ensemble.Model | No
 
 
 def _guesses(a: Prepared, b: Prepared, model: ensemble.Model | None) -> Iterator[tuple[str, Array]]:
-    for find in (lambda: _by_features(a.view, b.view, a.settings), lambda: _by_network(a.view, b.view, a.settings, model)):
+    for find in (
+        lambda: _by_features(a.view, b.view, a.settings),
+        lambda: _by_network(a.view, b.view, a.settings, model),
+    ):
         if guess := find():  # type: ignore[no-untyped-call]
             yield guess.method, guess.a_to_b
     for found in search.swept(a, b, [IDENTITY], search.MIN_DEVIATIONS):
@@ -98,7 +113,9 @@ def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) ->
     return _Guess(method, fit.anchor_to_frame, fit.error)
 
 
-def align(a: View, b: View, settings: Settings, method: Method = "auto", model: ensemble.Model | None = None) -> Alignment:
+def align(
+    a: View, b: View, settings: Settings, method: Method = "auto", model: ensemble.Model | None = None
+) -> Alignment:
     """The homography that takes `b` to `a`. Only `auto` verifies its answer."""
     try:
         found = {

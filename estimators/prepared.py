@@ -22,7 +22,11 @@ _BULKY = ("field", "tiles", "coarse_spectrum", "keypoints")
 
 class Prepared:
     def __init__(
-        self, view: View, settings: Settings, ignored: Callable[[Size], Array] | None = None, unrest: Array | None = None
+        self,
+        view: View,
+        settings: Settings,
+        ignored: Callable[[Size], Array] | None = None,
+        unrest: Array | None = None,
     ) -> None:
         """`ignored` draws, at a given size, a mask that is nonzero where the picture must not be used.
 
@@ -62,6 +66,20 @@ class Prepared:
     @cached_property
     def detail(self) -> float:
         return quality.detail(self.view.thumbnail, self.coarse_usable)
+
+    @property
+    def fit_to_anchor(self) -> bool:
+        return self.detail >= self.settings.quality.min_detail and self.landmarks is not None
+
+    @property
+    def blank(self) -> bool:
+        """Too flat to be worth a search. Fog that hides all but a few outlines is not."""
+        return self.detail < 0.15 * self.settings.quality.min_detail
+
+    @property
+    def flatness(self) -> str:
+        """The reason to give for a picture without detail."""
+        return "dark" if cv2.mean(self.view.thumbnail)[0] < self.settings.quality.dark_level else "obscured"
 
     @cached_property
     def infrared(self) -> bool:

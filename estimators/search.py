@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -23,7 +24,10 @@ _DOUBT_PER_SPREAD = 0.03
 def swept(anchor: Prepared, frame: Prepared, rolls: list[Array], min_deviations: float) -> Iterator[Array]:
     """The best few guesses from correlating the whole fields at each of `rolls`."""
     size = size_of(anchor.view.thumbnail)
-    found = [(sweep.peaks(anchor.coarse_spectrum, frame.coarse_spectrum_under(roll, anchor), size, 1)[0], roll) for roll in rolls]
+    found = [
+        (sweep.peaks(anchor.coarse_spectrum, frame.coarse_spectrum_under(roll, anchor), size, 1)[0], roll)
+        for roll in rolls
+    ]
     for peak, roll in sorted(found, key=lambda each: -each[0].deviations)[:2]:
         if peak.deviations > min_deviations:
             # Half of a turn's perspective, so that neither a pole camera nor a drone starts far off.
@@ -52,7 +56,9 @@ class Search:
     def sighting(self, anchor: Anchor, match: verify.Match) -> Sighting:
         return Sighting(anchor, match, self._settings.tracking.lens_misfit)
 
-    def polished(self, anchor: Anchor, frame: Prepared, verdict: Verdict, method: str, guess: Array | None = None) -> Sighting:
+    def polished(
+        self, anchor: Anchor, frame: Prepared, verdict: Verdict, method: str, guess: Array | None = None
+    ) -> Sighting:
         return self.sighting(anchor, verify.polish(self._anchors.prepared(anchor), frame, verdict, method, guess))
 
     def _anywhere(self, anchor: Prepared, frame: Prepared) -> tuple[str, Verdict] | None:
@@ -61,7 +67,9 @@ class Search:
                 return method, verdict
         return None
 
-    def find(self, frame: Prepared, near: list[Anchor], far: list[Anchor], pose: Array, clock_s: float) -> Sighting | None:
+    def find(
+        self, frame: Prepared, near: list[Anchor], far: list[Anchor], pose: Array, clock_s: float
+    ) -> Sighting | None:
         """Try `near` anchors at the last known pose, then `far` ones at any. Raises `verify.Conflict`."""
         for anchor in near:
             prepared, guess = self._anchors.prepared(anchor), inverse(pose) @ anchor.to_reference
@@ -88,6 +96,22 @@ class Search:
             return None
         found = self.polished(anchor, frame, verify.outlast_rivals(prepared, frame, verdict), "cnn")
         return found.doubted(_DOUBT_PER_SPREAD * proposal.spread)
+
+    def challenge(self, frame: Prepared, held: Sighting, dissent: Array | None, unbroken: bool) -> Sighting:
+        """Test a sighting against the features' `dissent` and, if the track is `unbroken`, against other rows.
+
+        An unbroken track stands, even on rows that repeat exactly, unless a rival is plainly better.
+        """
+        anchor, pose = self._anchors.prepared(held.anchor), held.match.fit.anchor_to_frame
+        contested = unbroken and bool(list(verify.rivals(anchor, frame, pose)))
+        verdict = best = verify.judge(anchor, frame, pose, expected=True) if contested or dissent is not None else None
+        if best and dissent is not None:
+            with suppress(*[verify.Conflict] * unbroken):
+                best = verify.contest(best, verify.judge(anchor, frame, dissent), anchor)
+        if best and contested:
+            with suppress(verify.Conflict):
+                best = verify.outlast_rivals(anchor, frame, best)
+        return held if best is None or best is verdict else self.polished(held.anchor, frame, best, "structure")
 
     def meet(self, frame: Prepared, known: Sighting, others: list[Anchor], thorough: bool) -> list[Sighting]:
         """Measure a frame whose pose is known against other anchors. Only a `thorough` meeting uses the tiles."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from estimators.arrays import Array, Size
 from estimators.geometry import size_of
-from estimators.structure import orientation_field
 from estimators.view import View, fitted, resized
 
 BAND = 0.16

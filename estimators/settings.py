@@ -74,7 +74,9 @@ class Features(Section):
 class Structure(Section):
     max_roll_deg: float = key(9, "The search tries turns up to this far either way.", 0, 45)
     peak_deviations: float = key(4, "A tile's peak counts when it stands this far above chance.", 2, 20)
-    min_evidence: float = key(2.5, "Certain tiles' worth of agreement needed at the last pose; twice it elsewhere.", 1, 50)
+    min_evidence: float = key(
+        2.5, "Certain tiles' worth of agreement needed at the last pose; twice it elsewhere.", 1, 50
+    )
     rival_ratio: float = key(0.6, "Another peak this strong, such as the next crop row, must be ruled out.", 0.1, 1)
 
 
@@ -94,7 +96,7 @@ class Anchors(Section):
     check_interval_hours: float = key(24, "How often the anchor's features are counted.", 0.001, 100000)
     min_feature_ratio: float = key(0.1, "That check adds an anchor if fewer match, or they lack coverage.", 0, 1)
     max_count: int = key(12, "Anchors kept per epoch. The most redundant goes; the first never does.", 3, 64)
-    max_per_day: float = key(6, "The long-run limit on new anchors, which spares the SD card.", 0.1, 100000)
+    max_per_day: float = key(4, "The long-run limit on new anchors, which spares the SD card.", 0.1, 100000)
     provisional_after_s: float = key(30, "A clear view that matches nothing for this long gets an anchor.", 0, 1e6)
 
 

@@ -117,23 +117,31 @@ class Tiles:
                 candidates.append(places @ affine[:, :2].T + affine[:, 2] - places)
         return max(candidates, key=lambda lags: float(_at(evidence, lags).sum()))
 
-    def judge(self, field: Array, anchor_to_frame: Array, calm: Array, options: Structure, turning: bool) -> Verdict | None:
+    def judge(
+        self, field: Array, anchor_to_frame: Array, calm: Array, options: Structure, turning: bool
+    ) -> Verdict | None:
         """Correct the proposal under which `field` was made. `calm` is each tile's static weight."""
         surfaces, textured = self._surfaces(field)
         chance = np.maximum(1.48 * np.median(np.abs(surfaces[:, ::2, ::2]), axis=(1, 2)), 0.9 / self._side)
         deviations = surfaces * (textured / chance)[:, None, None]
         lags_px, scale_px = self._hypothesis(deviations, options), px_per_unit(self.size)
         # A real lens bends the picture, so the further it has moved, the less one homography fits it.
-        gate_px = _GATE_PX + _GATE_PER_PX_MOVED * scale_px * min(0.5, float(np.hypot(*anchor_to_frame[:2, 2] / anchor_to_frame[2, 2])))
+        gate_px = _GATE_PX + _GATE_PER_PX_MOVED * scale_px * min(
+            0.5, float(np.hypot(*anchor_to_frame[:2, 2] / anchor_to_frame[2, 2]))
+        )
         for _ in range(2):
             shifts_px, heights, curvatures = _peaks_near(deviations, lags_px, math.ceil(gate_px))
             peaked = heights > 0.65 * options.peak_deviations
             layout = Layout(self.points, curvatures, self.size)
             weights = peaked * calm * (np.minimum(heights, 12) - 2) ** 2
-            fit = refit(anchor_to_frame, layout, layout.whiten(shifts_px), weights, (30, gate_px, gate_px / 2.5), turning)
+            fit = refit(
+                anchor_to_frame, layout, layout.whiten(shifts_px), weights, (30, gate_px, gate_px / 2.5), turning
+            )
             if fit is None or not plausible(fit.anchor_to_frame, self.size):
                 return None
-            lags_px = (project(np.linalg.solve(anchor_to_frame, fit.anchor_to_frame), self.points) - self.points) * scale_px
+            lags_px = (
+                project(np.linalg.solve(anchor_to_frame, fit.anchor_to_frame), self.points) - self.points
+            ) * scale_px
         agreeing = peaked & (lengths(shifts_px - lags_px) < gate_px)
         correlations = np.where(agreeing, heights * chance, _at(surfaces, lags_px))
         # A straight edge or a codec's block grid peaks in many places, and so proves little about any one.

@@ -2,17 +2,71 @@
 
 from __future__ import annotations
 
-from estimators.anchors import AnchorSet, Sighting
-from estimators.audit import Audit
-from estimators.geometry import corners, distance, overlap, px_per_unit
+from estimators import fusion, sensor
+from estimators.anchors import Anchor, AnchorSet, Sighting
+from estimators.arrays import Array
+from estimators.audit import Audit, span
+from estimators.fusion import AnchorChange
+from estimators.geometry import corners, distance, overlap, px_per_unit, size_of
+from estimators.pacing import Allowance
+from estimators.prepared import Prepared
+from estimators.structure import field_under, orientation_field
 from estimators.view import View
 
 _LEAST_EXPECTED_SHARE = 0.15
+_SPAN_MEMORY_S = 6 * 3600
+_TELLING_MOVE_PX = 2.5
 
 
 class Upkeep:
     def __init__(self, anchors: AnchorSet) -> None:
         self._anchors, self._options = anchors, anchors.settings.anchors
+        self._additions = Allowance(86400 / self._options.max_per_day, burst=self._options.max_count)
+        self.changes: list[AnchorChange] = []
+        """Made since the tracker last reported them."""
+
+    def add(self, view: View, reason: str, to_reference: Array, error: float, parent: Sighting | None = None) -> Anchor:
+        anchor = self._anchors.add(view, reason, to_reference, error, parent)
+        self._anchors.memory.since_added_s = 0
+        self.changes.append(AnchorChange("added", anchor.id, reason))
+        return anchor
+
+    def may_add(self, frame: Prepared, clock_s: float, spare: int = 0) -> bool:
+        return frame.fit_to_anchor and self._additions.take(clock_s, spare)
+
+    def tighten(self, sightings: list[Sighting]) -> None:
+        self.changes += [AnchorChange("tied", anchor.id, "matched") for anchor in self._anchors.tighten(sightings)]
+        for sighting in sightings:
+            sighting.anchor.best_share = max(sighting.anchor.best_share, sighting.share)
+
+    def activate(self, anchor: Anchor, reason: str) -> None:
+        if anchor.id != self._anchors.memory.active_id:
+            self._anchors.memory.active_id = anchor.id
+            self.changes.append(AnchorChange("switched", anchor.id, reason))
+
+    def coverage(self, sighting: Sighting, audit: Audit, elapsed_s: float = 0.0) -> float | None:
+        """The span of the support, against what is usual for this anchor. It abstains in another light."""
+        anchor, reading, verdict = sighting.anchor, sighting.match.reading, sighting.match.verdict
+        if audit.light_change:
+            return None
+        spanned = span(verdict.points, verdict.agreeing, verdict.textured) if verdict else 0.0
+        if reading:
+            spanned = max(spanned, span(reading.points, reading.agreeing, reading.visible))
+        usual = anchor.usual_span or spanned
+        anchor.usual_span = usual + min(0.2, elapsed_s / _SPAN_MEMORY_S) * (spanned - usual)
+        return min(1.0, spanned / max(usual, 1e-6))
+
+    def learn_sensor(self, frame: Prepared, sighting: Sighting) -> None:
+        """Once the scene has moved, whatever stayed put is on the sensor."""
+        anchor = self._anchors.prepared(sighting.anchor)
+        before, now, size = anchor.view.thumbnail, frame.view.thumbnail, size_of(anchor.view.thumbnail)
+        moved = sighting.shift * px_per_unit(size) > _TELLING_MOVE_PX
+        if moved and before.shape == now.shape and anchor.settings.quality.find_captions:
+            aligned = field_under(now, frame.coarse_usable | 255, sighting.match.fit.anchor_to_frame, size)
+            evidence = self._anchors.memory.sensor_evidence
+            self._anchors.learn_sensor(
+                sensor.stayed_put(evidence, orientation_field(before), orientation_field(now), aligned)
+            )
 
     def outgrown(self, sighting: Sighting, view: View, margin: float = 1.0) -> str | None:
         """Why the frame has left this anchor behind, if it has. A `margin` under 1 asks for room to spare."""
@@ -34,7 +88,9 @@ class Upkeep:
 
         def cost(sighting: Sighting) -> float:
             outgrown = self.outgrown(sighting, view, 1.0 if sighting is sightings[0] else 0.8)
-            handicap = (4 if outgrown else 1) * (1.5 if self.thin(sighting) else 1) * (0.75 if sighting is sightings[0] else 1)
+            handicap = (
+                (4 if outgrown else 1) * (1.5 if self.thin(sighting) else 1) * (0.75 if sighting is sightings[0] else 1)
+            )
             return sighting.error * handicap
 
         chosen = min(sightings, key=cost)
@@ -54,6 +110,15 @@ class Upkeep:
             return "light" if audit.light_change else "inlier_ratio"
         if memory.since_checked_s > 3600 * options.check_interval_hours and not audit.light_change:
             memory.since_checked_s = 0
-            if audit.feature_share < options.min_feature_ratio or audit.feature_span < self._anchors.settings.thresholds.coverage:
+            if (
+                audit.feature_share < options.min_feature_ratio
+                or audit.feature_span < self._anchors.settings.thresholds.coverage
+            ):
                 return "daily_check"
         return "age" if memory.since_added_s > 3600 * options.max_age_hours else None
+
+    def sound(self, sighting: Sighting, audit: Audit) -> bool:
+        """Whether a frame is clean and sure enough to hand its pose on to a new anchor."""
+        settings, size = self._anchors.settings, self._anchors.reference.view.size
+        sure = sighting.error * px_per_unit(size) < max(2 * settings.tracking.tolerance_px, 0.01 * max(size))
+        return sure and not fusion.flawed(fusion.flags(audit, self.coverage(sighting, audit), settings.thresholds))

@@ -82,7 +82,9 @@ def contest(held: Verdict, rival: Verdict | None, anchor: Prepared) -> Verdict:
     size = anchor.tiles.size
     if rival is None:
         return held
-    apart_px = distance(held.fit.anchor_to_frame, rival.fit.anchor_to_frame, held.points[held.agreeing]) * px_per_unit(size)
+    apart_px = distance(held.fit.anchor_to_frame, rival.fit.anchor_to_frame, held.points[held.agreeing]) * px_per_unit(
+        size
+    )
     if apart_px < _SAME_PLACE_PX:
         return held
     shared = held.agreeing & rival.agreeing

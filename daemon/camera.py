@@ -1,0 +1,144 @@
+"""One camera's tracker, its stored reference, and the results and events that come of them."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from daemon.config.site import Site
+from daemon.errors import UserError
+from daemon.events import Watch
+from daemon.logs import log
+from daemon.results import Event, Result, ResultMaker, iso
+from daemon.sources.frame import Frame
+from daemon.sources.pictures import jpeg, read_picture
+from daemon.state.epoch import Epoch, picture_id
+from daemon.state.store import Store
+from estimators.anchors import Memory
+from estimators.ensemble import Model
+from estimators.fusion import Estimate
+from estimators.tracker import Tracker
+
+_SAVE_INTERVAL_S = 3600
+_RETRY_SAVE_S = 10
+
+
+class Camera:
+    def __init__(self, site: Site, store: Store | None, model: Model | None) -> None:
+        """Without a `store` nothing is kept."""
+        self.site, self.store, self._model = site, store, model
+        self.epoch: Epoch | None = store.load() if store else None
+        self.watch, self._maker = Watch(), ResultMaker()
+        self.tracker = Tracker(site, self.epoch and self.epoch.memory, model)
+        self.events: list[Event] = []
+        """Raised and not yet sent."""
+        self.latest: Result | None = None
+        self.named_id: str | None = None
+        self._save_at_s: float | None = None
+        self._retry_at_s = -math.inf
+        self.configure(site)
+
+    def configure(self, site: Site) -> None:
+        """Take new settings. The reference stays, and the track is picked up again on the next frame."""
+        named = read_picture(site.reference) if site.reference else None
+        if named and self.epoch is None:
+            self.begin(self.new_epoch(named, site, "site_file"))
+        self.site, self.named_id = site, named and picture_id(named.encoded or b"")
+        self.tracker = self.tracker.retuned(site)
+        if self.epoch and self.mismatched and not self.epoch.expected_id:
+            log.warning("%s is not the stored reference; `framedrift anchor reset` makes it so", site.reference)
+        if self.epoch and site.zones.reference_id not in (None, self.epoch.reference_id):
+            log.warning("zones are withheld: they were drawn on another reference than %s", self.epoch.reference_id)
+
+    @property
+    def mismatched(self) -> bool:
+        epoch = self.epoch
+        return epoch is not None and bool(
+            epoch.expected_id or self.named_id not in (None, epoch.reference_id, epoch.named_id)
+        )
+
+    def new_epoch(self, frame: Frame, site: Site, reason: str) -> Epoch:
+        assert frame.view
+        tracker = Tracker(site)
+        prepared = tracker.anchors.prepare_frame(frame.view)
+        if not prepared.fit_to_anchor:
+            raise UserError(
+                f"{frame.file or 'the present view'} has too little detail to be a reference ({prepared.flatness})"
+            )
+        tracker.adopt(frame.view, reason)
+        return self._epoch_of(frame, tracker.memory)
+
+    def _epoch_of(self, frame: Frame, memory: Memory) -> Epoch:
+        assert frame.view
+        number = 1 + max(self.store.states()[1] if self.store else (), default=0)
+        picture = frame.encoded or jpeg(frame.view.colour(frame.view.size), 95)
+        return Epoch(number, picture, memory, created={memory.anchors[0].id: iso(frame.time)})
+
+    def begin(self, epoch: Epoch) -> None:
+        """Make `epoch` the current one, on disk first."""
+        if self.store and not self.store.save(epoch):
+            raise UserError(f"cannot write to {self.site.state_folder}; is the disk full or read-only?")
+        self.epoch, self.tracker = epoch, self.tracker.retuned(self.site, epoch.memory)
+        self.watch.forget_pose()
+        log.info("the reference is %s (epoch %d)", epoch.reference_id, epoch.number)
+
+    def save(self) -> bool:
+        return not (self.store and self.epoch) or self.store.save(self.epoch)
+
+    def announce(self, name: str, **detail: object) -> None:
+        self.events.append(Event(name, detail, self.epoch and self.epoch.reference_id))
+
+    def broker_remembers(self, reference_id: str | None) -> None:
+        """Hear which reference subscribers last knew. A box with a new SD card must not quietly start another."""
+        if self.epoch and not self.epoch.vouched:
+            self.epoch.vouched = True
+            if reference_id not in (None, self.epoch.reference_id):
+                self.epoch.expected_id = reference_id
+                log.error("the broker knows the reference %s; run `framedrift anchor restore` or `reset`", reference_id)
+            self.save()
+
+    def process(self, frame: Frame) -> Result:
+        started_s, sighting = time.perf_counter(), None
+        if frame.view is None:
+            estimate = Estimate(None, frame.problem)
+        elif self.mismatched:
+            estimate = Estimate(frame.view.size, "reference_mismatch")
+        elif self.epoch is None and (not frame.intact or frame.clock_s < self._retry_at_s):
+            estimate = Estimate(frame.view.size, "no_anchor")
+        else:
+            estimate = self.tracker.update(frame.view, frame.clock_s, frame.intact)
+            sighting = self.tracker.sighting
+        elapsed_s = time.perf_counter() - started_s
+        estimate = self._keep(frame, estimate)
+        fields = self._maker.fields(self.site, frame, estimate, self.epoch, elapsed_s)
+        self.latest = result = Result(frame, estimate, fields, self.epoch, sighting)
+        self.events += self.watch.events(result, self.site)
+        return result
+
+    def _keep(self, frame: Frame, estimate: Estimate) -> Estimate:
+        """Store new anchors at once, and what is learnt about them every hour."""
+        if self.epoch is None and self.tracker.memory.anchors:
+            epoch = self._epoch_of(frame, self.tracker.memory)
+            if self.store and not self.store.save(epoch):
+                # Coordinates that a restart would change are worse than none.
+                self.tracker, self._retry_at_s = (
+                    self.tracker.retuned(self.site, Memory()),
+                    frame.clock_s + _RETRY_SAVE_S,
+                )
+                return Estimate(estimate.size, "no_anchor")
+            self.epoch = epoch
+            log.info("the reference is %s (epoch %d)", epoch.reference_id, epoch.number)
+        elif self.epoch:
+            if self._save_at_s is None:
+                self._save_at_s = frame.clock_s + _SAVE_INTERVAL_S
+            for change in estimate.changes:
+                log.info("anchor %d %s: %s", change.anchor_id, change.action, change.reason)
+                if change.action != "switched":
+                    kept = {
+                        anchor.id: self.epoch.created.get(anchor.id) or iso(frame.time)
+                        for anchor in self.epoch.memory.anchors
+                    }
+                    self.epoch.created, self._save_at_s = kept, frame.clock_s
+            if frame.clock_s >= self._save_at_s:
+                self._save_at_s = frame.clock_s + (_SAVE_INTERVAL_S if self.save() else 6 * _RETRY_SAVE_S)
+        return estimate

@@ -1,0 +1,200 @@
+"""The command line. Each command imports its work only when it runs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from daemon import logs
+from daemon.errors import UserError, cause
+
+PATH = click.Path(path_type=Path, readable=False)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+site_file: Decorator = click.argument("site_file", metavar="SITE.yaml", type=PATH)
+source: Decorator = click.argument("source", type=PATH)
+config: Decorator = click.option("--config", type=PATH, metavar="SITE.yaml", help="Thresholds and masks to use.")
+
+
+def output(meaning: str, **settings: Any) -> Decorator:
+    return click.option("--output", "-o", type=PATH, metavar="FILE", help=meaning, **settings)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
+@click.version_option(package_name="framedrift")
+@click.pass_context
+def framedrift(context: click.Context) -> None:
+    """Says where a fixed camera now points against where it was installed, and how sure that is."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())
+
+
+@framedrift.command()
+@site_file
+def run(site_file: Path) -> None:
+    """Run the daemon. SIGHUP reloads the file; SIGTERM stops it."""
+    from daemon.commands.run import run
+
+    run(site_file)
+
+
+@framedrift.command()
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), help="Stop after this long.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Another farm.")
+def demo(seconds: float | None, seed: int) -> None:
+    """Run the daemon on a simulated farm camera, with a broker of its own."""
+    from daemon.commands.demo import demo
+
+    demo(seconds, seed)
+
+
+@framedrift.command()
+@source
+@config
+@output("JSON Lines, or CSV for a .csv name. Default: standard output.")
+@click.option("--state", type=PATH, metavar="DIR", help="Keep the anchors here, and resume from them.")
+@click.option("--reference", type=PATH, metavar="PICTURE", help="The picture that defines the coordinates.")
+@click.option("--rectified", type=PATH, help="Write steady pictures to this new folder, or to a video (.mp4, .mkv).")
+@click.option(
+    "--border", type=click.Choice(["replicate", "crop"]), help="What to do where a frame leaves the reference."
+)
+@click.option("--masks", is_flag=True, help="With a --rectified folder, also write masks of the valid pixels.")
+def analyze(**arguments: Any) -> None:
+    """Track a video file or a folder of pictures: one result a frame."""
+    from daemon.commands.analyze import analyze
+
+    analyze(**arguments)
+
+
+@framedrift.command()
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
+@click.option("--method", type=click.Choice(["auto", "features", "phase", "cnn"]), default="auto", show_default=True)
+@click.option("--members", type=int, metavar="N", help="The size of the network's ensemble.")
+@click.option("--aggregate", metavar="NAME", help="How its members are combined, such as median or gmean+mean.")
+@config
+def pair(**arguments: Any) -> None:
+    """Print the homography that takes picture B to picture A."""
+    from daemon.commands.pair import pair
+
+    pair(**arguments)
+
+
+@framedrift.command()
+@site_file
+@click.option("--offline", is_flag=True, help="Only validate the file.")
+def check(site_file: Path, offline: bool) -> None:
+    """Validate a site file, then try its camera, broker, state folder and model."""
+    from daemon.config.loading import load
+
+    site = load(site_file)
+    click.echo(f"ok    site file: {site.site}/{site.camera}")
+    if not offline:
+        from daemon.commands.check import check
+
+        check(site)
+
+
+@framedrift.command()
+@click.argument(
+    "action",
+    type=click.Choice(["list", "export", "reset", "revert", "tie", "acknowledge", "backup", "restore"]),
+    metavar="ACTION",
+)
+@site_file
+@click.argument("file", type=PATH, required=False)
+@click.option("--output", "-o", "--input", "named_file", type=PATH, metavar="FILE", help="Another way to give FILE.")
+@click.option(
+    "--point",
+    "points",
+    multiple=True,
+    metavar="X,Y=X,Y",
+    help="For tie: a spot in the present view, then in the reference.",
+)
+@click.option("--json", "as_json", is_flag=True, help="For list: print JSON.")
+def anchor(
+    action: str, site_file: Path, file: Path | None, named_file: Path | None, points: tuple[str, ...], as_json: bool
+) -> None:
+    """Look after a camera's reference, whether or not its daemon is running.
+
+    \b
+    list         the anchors, and why each was made
+    export       write the reference picture to FILE
+    reset        start a new epoch from the present view; the old one is kept
+    revert       go back to the epoch before
+    tie          tie a view that matches nothing to the reference, by four --point pairs
+    acknowledge  accept the present drift: its alert clears, and no coordinate moves
+    backup       write every epoch to FILE
+    restore      read them back from FILE
+    """
+    from daemon.commands.anchor import anchor
+
+    anchor(action, site_file, file or named_file, points, as_json)
+
+
+@framedrift.command()
+@click.argument("results", type=PATH)
+@output("The page to write.", default="report.html", show_default=True)
+@click.option(
+    "--boxes", type=PATH, metavar="CSV", help="Downstream boxes, to compare their steadiness before and after."
+)
+def report(results: Path, output: Path, boxes: Path | None) -> None:
+    """Plot a results file, or a site file's history, as one HTML page."""
+    from daemon.report.page import report
+
+    report(results, output, boxes)
+
+
+@framedrift.command()
+@source
+@config
+def tune(source: Path, config: Path | None) -> None:
+    """Suggest thresholds and masks from a site's own footage, as YAML."""
+    from daemon.commands.tune import tune
+
+    tune(source, config)
+
+
+@framedrift.command()
+@source
+@output("The ONNX file to write.", required=True)
+@config
+@click.option("--steps", type=click.IntRange(1), default=600, show_default=True, help="Training steps.")
+def adapt(**arguments: Any) -> None:
+    """Fine-tune the network on a site's own footage. Needs the `train` extra."""
+    from daemon.commands.adapt import adapt
+
+    adapt(**arguments)
+
+
+@framedrift.command()
+def schema() -> None:
+    """Print the JSON Schema of site files, for editors."""
+    from daemon.config.manual import schema
+
+    click.echo(schema())
+
+
+def main() -> None:
+    logs.start(logging.WARNING)
+    try:
+        framedrift.main(prog_name="framedrift", standalone_mode=False)
+    except click.Abort:
+        sys.exit(130)
+    except (click.ClickException, UserError) as error:
+        _fail(error.format_message() if isinstance(error, click.ClickException) else str(error), 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        _fail(f"{error.filename}: {cause(error)}" if error.filename else cause(error), 1)
+
+
+def _fail(message: str, status: int) -> None:
+    click.echo(f"framedrift: {' '.join(logs.redact(message).split())}", err=True)
+    sys.exit(status)

@@ -1,0 +1,86 @@
+"""`framedrift analyze`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+
+from daemon.camera import Camera
+from daemon.commands.progress import progress
+from daemon.config.loading import load_for_footage
+from daemon.errors import UserError
+from daemon.loop import Output, pump
+from daemon.network import Network
+from daemon.outputs.files import Csv, JsonLines, replacing
+from daemon.outputs.footage import VIDEO_SUFFIXES, RectifiedFolder, RectifiedVideo
+from daemon.results import Result
+from daemon.sources.opening import open_footage
+from daemon.state import history
+from daemon.state.lock import locked
+from daemon.state.store import Store
+
+
+class Summary(Output):
+    def __init__(self) -> None:
+        self._started_s, self._max_drift_px = time.monotonic(), 0.0
+        self._statuses: Counter[str] = Counter()
+        self._reasons: Counter[str] = Counter()
+
+    def result(self, result: Result) -> None:
+        estimate = result.estimate
+        self._statuses[estimate.status] += 1
+        if estimate.reason:
+            self._reasons[estimate.reason] += 1
+        elif estimate.drift:
+            self._max_drift_px = max(self._max_drift_px, estimate.drift.max_px)
+
+    def __str__(self) -> str:
+        statuses = ", ".join(f"{count} {status}" for status, count in self._statuses.most_common())
+        reasons = ", ".join(f"{count} {reason}" for reason, count in self._reasons.most_common())
+        drift = f"; largest drift {self._max_drift_px:.1f} px" if self._reasons.total() < self._statuses.total() else ""
+        return f"{self._statuses.total()} frames in {time.monotonic() - self._started_s:.1f} s: {statuses}{f' ({reasons})' * bool(reasons)}{drift}"
+
+
+def analyze(
+    source: Path, config: Path | None, output: Path | None, state: Path | None, reference: Path | None,
+    rectified: Path | None, border: str | None, masks: bool,
+) -> None:  # fmt: skip
+    shaping = {name: value for name, value in (("border", border), ("masks", masks)) if value}
+    site = load_for_footage(
+        config, {"rectified": shaping, "state_dir": state} | ({"reference": reference} if reference else {})
+    )
+    footage, summary = open_footage(source, site.source.zone), Summary()
+    if state and (state / history.FILE).exists():
+        raise UserError(f"{state} belongs to a daemon; give --state a folder of its own")
+    if output and output.suffix.lower() in (".jpg", ".jpeg", ".png", ".tif", ".tiff", *VIDEO_SUFFIXES):
+        raise UserError("--output takes the results (.jsonl or .csv); pictures go to --rectified")
+    with ExitStack() as stack:
+        store = None
+        if state:
+            stack.enter_context(locked(state))
+            store = Store(state)
+            store.mend()
+        camera = Camera(site, store, Network(site.model))
+        if camera.mismatched:
+            raise UserError(f"{state} holds another reference than {site.reference}; use another --state folder")
+        stack.callback(camera.save)
+        outputs: list[Output] = [summary]
+        if rectified and rectified.suffix.lower() in VIDEO_SUFFIXES:
+            scratch = stack.enter_context(replacing(rectified, source, output))
+            outputs.append(stack.enter_context(closing(RectifiedVideo(scratch, footage.fps, site.rectified))))
+        elif rectified:
+            outputs.append(RectifiedFolder(rectified, source, site.rectified))
+        if output and output != Path("-"):
+            scratch = stack.enter_context(replacing(output, source, config, site.reference))
+            file = stack.enter_context(scratch.open("w", encoding="utf-8", newline=""))
+            outputs.append(Csv(file) if output.suffix.lower() == ".csv" else JsonLines(file))
+        else:
+            outputs.append(JsonLines(sys.stdout))
+        results_on_screen = not output and sys.stdout.isatty()
+        pump(footage if results_on_screen else progress(footage, footage.count, "Tracking"), camera, outputs)
+    click.echo(summary, err=True)

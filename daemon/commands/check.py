@@ -1,0 +1,141 @@
+"""`framedrift check`: tries each thing that a site file points at."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from daemon.camera import Camera
+from daemon.config import site as sections
+from daemon.config.site import Site
+from daemon.errors import UserError
+from daemon.logs import log, redact
+from daemon.network import Network
+from daemon.outputs.broker import client_for, explain
+from daemon.outputs.mqtt import STATE_INTERVAL_S
+from daemon.outputs.serving import Reply, Server
+from daemon.sources.feed import Feed
+from daemon.sources.opening import open_live, present_frame
+from daemon.state.lock import InUse, locked
+from daemon.state.store import Store
+
+_MONTH_S = 30 * 86400
+_RESULT_BYTES, _PACKET_BYTES = 900, 140
+_SAMPLE_S = 2.5
+
+
+def check(site: Site) -> None:
+    log.setLevel("CRITICAL")  # each finding is printed once, below
+    trials: dict[str, Callable[[Site], str]] = {
+        "camera": _camera,
+        "broker": _broker,
+        "state folder": _state,
+        "model": _model,
+    }
+    failed = []
+    for name, trial in trials.items():
+        try:
+            click.echo(f"ok    {name}: {trial(site)}")
+        except UserError as error:
+            failed.append(name)
+            click.echo(f"FAIL  {name}: {redact(str(error))}")
+    if failed:
+        raise UserError(f"fix the {', the '.join(failed)}")
+
+
+def _camera(site: Site) -> str:
+    if site.source.kind == "folder" and not any(os.scandir(site.source.url)):
+        return f"{site.source.url} is empty so far{_traffic(site, 1 / (site.source.interval_s or 600))}"
+    frame = present_frame(site.source)
+    assert frame.view
+    result = Camera(site, None, None).process(frame)
+    sight = (
+        "good for tracking"
+        if result.estimate.reason is None
+        else f"but just now the result is {result.estimate.reason}"
+    )
+    return f"{frame.view.size[0]}x{frame.view.size[1]}, {sight}{_traffic(site, _frames_per_second(site))}"
+
+
+def _frames_per_second(site: Site) -> float:
+    if site.source.kind in ("folder", "snapshot"):
+        return 1 / (site.source.interval_s or (600 if site.source.kind == "folder" else 10))
+    feed, stamps, until_s = Feed(open_live(site.source, None)), [], time.monotonic() + _SAMPLE_S
+    while time.monotonic() < until_s:
+        if (frame := feed.take(0.1)) and frame.pts is not None:
+            stamps.append(frame.pts)
+    feed.close()
+    rate = (len(stamps) - 1) / (stamps[-1] - stamps[0]) if len(stamps) > 1 and stamps[-1] > stamps[0] else 1 / _SAMPLE_S
+    return min(rate, site.source.max_fps or rate)
+
+
+def bytes_a_month(site: Site, options: sections.Mqtt, frames_per_second: float) -> float:
+    """For a camera that stands still, with topics, acknowledgements and TCP headers."""
+    each = _RESULT_BYTES + _PACKET_BYTES + 18 * sum(map(len, site.zones.polygons.values()))
+    if options.results == "all":
+        return _MONTH_S * each * (frames_per_second + 1 / STATE_INTERVAL_S)
+    return (
+        _MONTH_S * (each + _PACKET_BYTES) * (min(frames_per_second, 1 / options.heartbeat_s) + 1 / options.heartbeat_s)
+    )
+
+
+def _traffic(site: Site, frames_per_second: float) -> str:
+    if site.mqtt is None:
+        return ""
+    megabytes = partial(bytes_a_month, site, frames_per_second=frames_per_second)
+    thrifty = site.mqtt.model_copy(update={"results": "changes"})
+    advice = f" ({megabytes(thrifty) / 1e6:,.0f} MB with `mqtt.results: changes`)" * (site.mqtt.results == "all")
+    return f"; {frames_per_second:.3g} frames a second make about {megabytes(site.mqtt) / 1e6:,.0f} MB a month of MQTT{advice}"
+
+
+def _broker(site: Site) -> str:
+    if site.mqtt is None:
+        return "turned off"
+    answers: list[Any] = []
+    client = client_for(site.mqtt, site.mqtt.secret())
+    client.on_connect = lambda _client, _data, _flags, reason, _properties: answers.append(reason)
+    try:
+        client.connect(site.mqtt.host, site.mqtt.broker_port, keepalive=5)
+    except (OSError, UnicodeError) as error:
+        raise UserError(explain(error, site.mqtt)) from None
+    for _ in range(50):
+        if answers or client.loop(0.1):
+            break
+    client.disconnect()
+    if not answers:
+        raise UserError(explain(None, site.mqtt))
+    if answers[0].is_failure:
+        raise UserError(f"it refuses the connection: {answers[0]}; check mqtt.username and the password")
+    return f"{site.mqtt.host}:{site.mqtt.broker_port}{', with TLS' * site.mqtt.encrypted}"
+
+
+def _state(site: Site) -> str:
+    """It makes no folder: one made by root would shut the service out."""
+    folder = site.state_folder
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise UserError(f"cannot write to {nearest}; run this with sudo, or set state_dir")
+    epoch = Store(folder).load()
+    holds = f"{folder}, " + (f"reference {epoch.reference_id}" if epoch else "no reference yet")
+    try:
+        if nearest == folder:
+            with locked(folder):
+                pass
+    except InUse:
+        return f"{holds}; its daemon is running"
+    for key, section in (("metrics.listen", site.metrics), ("web.listen", site.web)):
+        if section:
+            Server(section.listen, key, lambda *_: Reply(b"")).close()
+    return f"{holds}; its ports are free"
+
+
+def _model(site: Site) -> str:
+    network = Network(site.model)
+    if site.ensemble.enabled and not network.load():
+        raise UserError(str(network.failure))
+    return network.provider or "turned off"

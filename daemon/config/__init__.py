@@ -1,0 +1,1 @@
+"""Site files: what they may hold, and how they are read."""

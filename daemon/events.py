@@ -1,0 +1,97 @@
+"""Turns a run of results into the few events that a person wants to hear of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from daemon.config.site import Site
+from daemon.results import Event, Result
+from estimators.arrays import Array
+from estimators.geometry import corners, in_units, lengths, project, px_per_unit
+
+NAMES = (
+    "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
+    "CAMERA_OFFLINE", "CAMERA_ONLINE", "REFERENCE_RESET", "CONFIG_REJECTED",
+)  # fmt: skip
+_POSE_INTERVAL_S = 0.2
+_KNOCK_WINDOW_S = 1.0
+_LONGEST_KNOCK_GAP_S = 36 * 3600
+_REARM_SHARE = 0.8
+Raised = Iterator[tuple[str, dict[str, Any]]]
+
+
+class Debounce:
+    """A state that changes only once the new one has lasted."""
+
+    def __init__(self) -> None:
+        self.on = False
+        self._agreed_at_s: float | None = None
+
+    def flips(self, seen: bool, clock_s: float, wait_s: float) -> bool:
+        if seen == self.on or self._agreed_at_s is None:
+            self._agreed_at_s = clock_s
+        if seen == self.on or clock_s - self._agreed_at_s < wait_s:
+            return False
+        self.on, self._agreed_at_s = seen, clock_s
+        return True
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._offline = False
+        self._lost = Debounce()
+        self.drift_px: float | None = None
+        """The largest corner movement since the last acknowledgement."""
+        self.forget_pose()
+
+    def forget_pose(self) -> None:
+        """After the coordinates or the acknowledged pose have changed."""
+        self._knocked, self._over = Debounce(), Debounce()
+        self._resting: tuple[Array, float, float] | None = None
+        self._looked_at_s = -math.inf
+
+    def events(self, result: Result, site: Site) -> list[Event]:
+        return [
+            Event(name, detail, result.fields["reference_id"], result.frame.time)
+            for name, detail in self._raised(result, site)
+        ]
+
+    def _raised(self, result: Result, site: Site) -> Raised:
+        frame, estimate = result.frame, result.estimate
+        if frame.problem == "stopped":
+            return
+        if self._offline == frame.arrived:
+            self._offline = not frame.arrived
+            yield "CAMERA_OFFLINE" if self._offline else "CAMERA_ONLINE", {}
+        for change in estimate.changes:
+            if (change.action, change.reason) != ("switched", "light"):  # dusk and dawn are no news
+                yield "ANCHOR_CHANGED", {"action": change.action, "anchor": change.anchor_id, "reason": change.reason}
+        lost = estimate.reason is not None
+        if self._lost.flips(lost, frame.clock_s, site.events.lost_after_s if lost else site.events.settle_s):
+            yield ("TRACK_LOST", {"reason": estimate.reason}) if lost else ("TRACK_REGAINED", {})
+        if lost:
+            self.drift_px = None
+        elif frame.clock_s - self._looked_at_s >= _POSE_INTERVAL_S or self.drift_px is None:
+            self._looked_at_s = frame.clock_s
+            yield from self._moves(result, site)
+
+    def _moves(self, result: Result, site: Site) -> Raised:
+        estimate, epoch, clock_s = result.estimate, result.epoch, result.frame.clock_s
+        assert epoch and estimate.size and estimate.frame_to_reference_px is not None and estimate.error_px is not None
+        outline, scale_px = corners(estimate.size), px_per_unit(epoch.size)
+        here_px = scale_px * project(in_units(estimate.frame_to_reference_px, estimate.size, epoch.size), outline)
+        self.drift_px = float(lengths(here_px - scale_px * project(epoch.acknowledged, outline)).max())
+        limit_px = site.tracking.drift_limit_px
+        over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
+        if self._over.flips(over, clock_s, site.events.settle_s) and over:
+            yield "DRIFT_LIMIT", {"drift_px": round(self.drift_px, 2), "limit_px": limit_px}
+        before_px, before_error_px, before_s = self._resting or (here_px, 0.0, -math.inf)
+        jump_px, gap_s = float(lengths(here_px - before_px).mean()), clock_s - before_s
+        jumped = jump_px > site.tracking.knock_px + estimate.error_px + before_error_px and gap_s < _LONGEST_KNOCK_GAP_S
+        if self._knocked.flips(jumped, clock_s, site.events.settle_s):
+            self._knocked, self._resting = Debounce(), (here_px, estimate.error_px, clock_s)
+            yield "KNOCK", {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)}
+        elif not jumped and gap_s >= _KNOCK_WINDOW_S:
+            self._resting = here_px, estimate.error_px, clock_s

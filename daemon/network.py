@@ -1,0 +1,67 @@
+"""Loads the ONNX model when it is first needed, on the best provider there is. Its failure never stops tracking."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daemon.logs import log
+from estimators.arrays import Array
+from estimators.cells import CELLS, SIDE_PX
+
+SHIPPED = Path(str(files("models") / "homography.onnx"))
+_PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
+
+
+def providers(available: list[str], cache: Path | None) -> list[tuple[str, dict[str, object]]]:
+    """TensorRT takes minutes to build its engine, so that is kept where there is a folder for it."""
+    kept: dict[str, object] = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)} if cache else {}
+    return [(name, kept if name == _PREFERRED[0] else {}) for name in _PREFERRED if name in available]
+
+
+class Network:
+    """An `estimators.ensemble.Model`."""
+
+    def __init__(self, path: Path | None = None, cache: Path | None = None) -> None:
+        self.path, self._cache = path or SHIPPED, cache
+        self.provider: str | None = None
+        self.failure: str | None = None
+
+    @cached_property
+    def _session(self) -> Any:
+        try:
+            import onnxruntime
+
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = options.inter_op_num_threads = 1
+            options.enable_cpu_mem_arena = False  # fallbacks are rare, so their memory goes back
+            options.log_severity_level = 4
+            chosen = providers(onnxruntime.get_available_providers(), self._cache)
+            session = onnxruntime.InferenceSession(self.path.read_bytes(), options, providers=chosen)
+            blank = np.zeros((2, 3, SIDE_PX, SIDE_PX), np.float32)
+            if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (2, CELLS**2, 3):
+                raise ValueError("its output is not that of a framedrift model")
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            self._failed(error)
+            return None
+        self.provider = session.get_providers()[0]
+        log.info("the network runs on %s", self.provider)
+        return session
+
+    def _failed(self, error: Exception) -> None:
+        self.provider, self.failure = None, f"cannot use the model {self.path}: {' '.join(str(error).split())}"
+        log.warning("%s; going on without the network", self.failure)
+
+    def load(self) -> bool:
+        return self._session is not None
+
+    def __call__(self, moving: Array, fixed: Array) -> Array | None:
+        try:
+            return self._session and self._session.run(None, {"moving": moving, "fixed": fixed})[0]  # type: ignore[no-any-return]
+        except Exception as error:
+            self._failed(error)
+            return None

@@ -1,0 +1,149 @@
+"""Prometheus metrics. A frame only counts; the gauges are read from the latest result at each scrape."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from email.message import Message
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from daemon import events
+from daemon.config import site
+from daemon.loop import Output
+from daemon.outputs.serving import Reply, Server
+from daemon.results import FLAGS, REASONS, STATUSES, Event, Result
+from estimators.fusion import ANCHOR_REASONS, Estimate
+
+if TYPE_CHECKING:
+    from daemon.service import Service
+
+_BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
+Value = float | None
+Labelled = tuple[str, Mapping[str, Value]]
+
+
+class Metrics(Output, Collector):
+    def __init__(self, options: site.Metrics, service: Service) -> None:
+        self._service, self._version = service, version("framedrift")
+        self._labels = {"site": service.camera.site.site, "camera": service.camera.site.camera}
+        self._frames, self._events, self._changes = (
+            Counter(dict.fromkeys(each, 0)) for each in (STATUSES, events.NAMES, ANCHOR_REASONS)
+        )
+        self._signals: dict[str, tuple[float, float]] = {}
+        self._frame_at: Value = None
+        self._seconds = Histogram(
+            "framedrift_frame_seconds", "Time from a decoded picture to its result.", buckets=_BUCKETS_S, registry=None
+        )
+        self._process = ProcessCollector(registry=None)
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self._server = Server(options.listen, "metrics.listen", self._respond)
+
+    def _respond(self, path: str, _headers: Message) -> Reply:
+        if path != "/metrics":
+            return Reply(b"See /metrics\n", status=404)
+        return Reply(generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")
+
+    def result(self, result: Result) -> None:
+        if result.frame.arrived:
+            self._frames[result.fields["status"]] += 1
+            self._seconds.observe(result.fields["elapsed_ms"] / 1000)
+            self._frame_at = time.time()
+            for change in result.estimate.changes:
+                self._changes[change.reason] += 1
+            clock_s = result.frame.clock_s
+            self._signals = self._signals | {
+                name: (value, clock_s) for name, value in result.estimate.signals.items() if value is not None
+            }
+
+    def event(self, event: Event) -> None:
+        self._events[event.name] += 1
+        self._changes["tie"] += event.detail.get("reason") == "tie"
+
+    def _gauges(self) -> Iterator[tuple[str, str, Value | Labelled]]:
+        service, camera = self._service, self._service.camera
+        latest, settings = camera.latest, camera.site
+        estimate = latest.estimate if latest else Estimate(None, "no_frames")
+        # Some signals are computed only at audits; each stands until the next is overdue.
+        since_s = (
+            latest.frame.clock_s - 2 * settings.tracking.audit_interval_s if latest and not estimate.reason else None
+        )
+        signals = {
+            name: value for name, (value, at_s) in self._signals.items() if since_s is not None and at_s >= since_s
+        }
+        yield "reprojection_error_pixels", "Weighted RMS residual of the fit.", estimate.reprojection_px
+        yield (
+            "flow_residual_pixels",
+            "Mean motion left on static landmarks after correction.",
+            estimate.flow_residual_px,
+        )
+        yield "drift_pixels", "Largest corner movement from the reference.", estimate.drift and estimate.drift.max_px
+        yield (
+            "unacknowledged_drift_pixels",
+            "Largest corner movement since the last acknowledgement.",
+            camera.watch.drift_px,
+        )
+        yield "drift_limit_pixels", "The site file's tracking.drift_limit_px.", settings.tracking.drift_limit_px
+        yield "error_bound_pixels", "The corner error is below this 19 times in 20.", estimate.error_px
+        yield "tolerance_pixels", "The site file's tracking.tolerance_px.", settings.tracking.tolerance_px
+        yield "confidence_ratio", "The chance that the corner error is within tolerance.", estimate.confidence
+        yield "track_lost", "1 while there is no answer.", estimate.reason is not None
+        yield "status", "1 for the present status.", ("status", {name: name == estimate.status for name in STATUSES})
+        yield (
+            "lost_reason",
+            "1 for why the track is lost.",
+            ("reason", {name: name == estimate.reason for name in REASONS}),
+        )
+        yield "flag", "1 for each raised flag.", ("flag", {name: name in estimate.flags for name in FLAGS})
+        yield "signal_ratio", "The latest value of each signal.", ("signal", signals)
+        yield "signal_threshold_ratio", "What each signal must exceed.", ("signal", settings.thresholds.model_dump())
+        yield "last_frame_timestamp_seconds", "When the last frame arrived.", self._frame_at
+        yield "source_up", "1 while frames are arriving.", latest is not None and latest.frame.arrived
+        yield "keyframes_only", "1 while only keyframes are decoded.", service.feed.link.keyframes_only
+        yield "mqtt_connected", "1 while the broker answers.", service.mqtt.live if service.mqtt else None
+        yield "config_reload_success", "0 if the last reload was rejected.", service.reload_succeeded
+        yield (
+            "store_healthy",
+            "1 while both copies of the anchors can be written.",
+            camera.store and camera.store.healthy,
+        )
+        yield "anchors", "Anchors in the present epoch.", len(camera.tracker.memory.anchors)
+        yield "epoch", "The number of the present reference.", camera.epoch and camera.epoch.number
+        yield "model_info", "The network's provider.", ("provider", {service.network.provider or "none": 1})
+        yield "build_info", "The version of framedrift.", ("version", {self._version: 1})
+
+    def _counters(self) -> Iterator[tuple[str, str, Value | Labelled]]:
+        service = self._service
+        yield "frames", "Frames measured.", ("status", self._frames)
+        yield "frames_dropped", "Frames decoded but not measured.", ("reason", service.feed.dropped)
+        yield "fallback_runs", "Times that the network was asked.", service.camera.tracker.search.fallback_runs
+        yield "anchor_changes", "Anchors added, switched to or tied in.", ("reason", self._changes)
+        yield "events", "Events raised.", ("event", self._events)
+        yield "mqtt_dropped", "Results not sent live, for want of a broker.", service.mqtt and service.mqtt.dropped
+
+    def collect(self) -> Iterator[Metric]:
+        families = [*self._seconds.collect(), *self._process.collect()]
+        for kind, rows in ((GaugeMetricFamily, self._gauges()), (CounterMetricFamily, self._counters())):
+            for name, meaning, value in rows:
+                label, values = value if isinstance(value, tuple) else (None, {"": value})
+                family = kind(f"framedrift_{name}", meaning, labels=[label] if label else [])
+                for text, number in list(values.items()):
+                    if number is not None:
+                        family.add_metric([text], number)
+                families.append(family)
+        for each in families:
+            each.samples = [
+                sample._replace(labels=self._labels | sample.labels)
+                for sample in each.samples
+                if not sample.name.endswith("_created")
+            ]
+            yield each
+
+    def close(self) -> None:
+        self._server.close()

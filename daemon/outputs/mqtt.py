@@ -1,0 +1,225 @@
+"""Publishing to MQTT. Only the work loop publishes; the network thread just leaves notes for it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from datetime import datetime, timedelta, timezone
+from itertools import islice
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+
+from daemon.camera import Camera
+from daemon.config import site
+from daemon.logs import log
+from daemon.loop import Output
+from daemon.outputs import home_assistant
+from daemon.outputs.broker import client_for, explain
+from daemon.results import Result, iso, to_json
+from daemon.state.history import History
+from estimators.geometry import corners_px, distance
+
+STATE_INTERVAL_S = 3.0
+_KEEPALIVE_S = 15
+_STALL_S = 5.0
+_GIVE_UP_S = 60.0
+_RETAINED_WAIT_S = 0.5
+_MAX_UNSENT = 100
+_WINDOW = 20
+_GOODBYE_S = 1.0
+
+
+def _gone(message: MQTTMessageInfo) -> bool:
+    """Written to the socket or, at QoS 1, acknowledged."""
+    return message.rc == 0 and message.is_published()
+
+
+class Mqtt(Output):
+    def __init__(self, options: site.Mqtt, camera: Camera, history: History) -> None:
+        self._options, self._camera, self._history = options, camera, history
+        self._root = f"{options.prefix}/{camera.site.site}/{camera.site.camera}"
+        self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
+        self._password = options.secret()
+        self._latest: Result | None = None
+        self._published: Result | None = None
+        self.states_sent = self.states_acknowledged = self.dropped = 0
+        self._connect()
+
+    def _connect(self) -> None:
+        """A new client, since an old one would replay its stale queue. Its fixed id makes the broker drop the old."""
+        self._subscribed_at_s, self._remembered = math.inf, None  # type: float, str | None
+        self._unsent: deque[MQTTMessageInfo] = deque()
+        self._in_flight: deque[tuple[int, MQTTMessageInfo]] = deque()
+        self._state: MQTTMessageInfo | None = None
+        self._state_at_s, self._state_of = -math.inf, None  # type: float, tuple[Any, ...] | None
+        self._announce = self._accepted = self._broken = self._open = False
+        self._answered_at_s = time.monotonic()
+        self._client = client = client_for(
+            self._options, self._password, f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
+        )
+        client.on_connect, client.on_message, client.on_subscribe = (
+            self._on_connect,
+            self._on_message,
+            self._on_subscribe,
+        )
+        client.on_disconnect = self._on_disconnect
+        client.on_connect_fail = lambda *_: log.warning("%s", explain(sys.exc_info()[1], self._options))
+        client.max_queued_messages_set(2 * _MAX_UNSENT)
+        client.will_set(f"{self._root}/availability", "offline", qos=1, retain=True)
+        keepalive_s = (
+            _KEEPALIVE_S
+            if self._options.results == "all"
+            else max(_KEEPALIVE_S, min(600, round(self._options.heartbeat_s)))
+        )
+        client.connect_async(self._options.host, self._options.broker_port, keepalive_s)
+        client.loop_start()
+
+    def _on_connect(self, client: Client, _data: object, _flags: object, reason: Any, _properties: object) -> None:
+        if reason.is_failure:
+            log.warning("the broker refuses the connection: %s; check mqtt.username and the password", reason)
+        elif client is self._client:
+            self._accepted = True
+            topics = [f"{self._root}/state"] + [home_assistant.BIRTH_TOPIC] * self._options.home_assistant
+            client.subscribe([(topic, 0) for topic in topics])
+
+    def _on_subscribe(self, client: Client, *_: object) -> None:
+        if client is self._client:
+            self._subscribed_at_s = time.monotonic()
+
+    def _on_message(self, _client: Client, _data: object, message: MQTTMessage) -> None:
+        if message.topic == home_assistant.BIRTH_TOPIC:
+            self._announce |= message.payload == b"online"
+        elif message.retain:
+            with suppress(ValueError, TypeError, KeyError):
+                remembered = json.loads(message.payload)["reference_id"]
+                self._remembered = remembered if isinstance(remembered, str) else None
+
+    def _on_disconnect(self, client: Client, *_: object) -> None:
+        self._broken |= client is self._client and self._accepted
+
+    @property
+    def live(self) -> bool:
+        """Connected, and the broker is answering."""
+        stalled = self._state is not None and time.monotonic() - self._state_at_s > _STALL_S
+        return self._open and not self._broken and not stalled
+
+    def _publish(self, topic: str, payload: str, qos: int = 1, retain: bool = False) -> MQTTMessageInfo:
+        return self._client.publish(f"{self._root}/{topic}", payload, qos, retain)
+
+    def result(self, result: Result) -> None:
+        self._latest = result
+        if not result.frame.arrived or (self._options.results == "changes" and not self._differs(result)):
+            return
+        while self._unsent and (self._unsent[0].rc or self._unsent[0].is_published()):
+            self._unsent.popleft()
+        if self.live and len(self._unsent) < _MAX_UNSENT:
+            self._published = result
+            self._unsent.append(self._publish("result", result.json, qos=int(result.frame.encoded is not None)))
+        else:
+            self.dropped += 1
+
+    def _differs(self, result: Result) -> bool:
+        last = self._published
+        if last is None or _gist(last) != _gist(result) or last.estimate.flags != result.estimate.flags:
+            return True
+        before, now, size = (
+            last.estimate.frame_to_reference_px,
+            result.estimate.frame_to_reference_px,
+            result.estimate.size,
+        )
+        moved = (
+            before is not None
+            and now is not None
+            and size
+            and distance(before, now, corners_px(size)) > self._options.change_px
+        )
+        return bool(moved) or result.frame.clock_s - last.frame.clock_s >= self._options.heartbeat_s
+
+    def tick(self) -> None:
+        now_s = time.monotonic()
+        self._answered_at_s = now_s if self.live else self._answered_at_s
+        if self._broken or now_s - self._answered_at_s > _GIVE_UP_S:  # which also replaces a dead network thread
+            if self._open:
+                log.warning("the connection to the broker is lost; connecting again")
+            self._drop_connection()
+            self._connect()
+        if not self._open and not self._greet():
+            return
+        if self._announce:
+            self._announce = False
+            self._client.publish(*home_assistant.discovery(self._camera.site, self._root), qos=1, retain=True)
+        self._send_state()
+        self._send_backlog()
+
+    def _greet(self) -> bool:
+        """Once subscribed, and once any retained state has had time to arrive."""
+        epoch = self._camera.epoch
+        if time.monotonic() - self._subscribed_at_s < (0 if epoch and epoch.vouched else _RETAINED_WAIT_S):
+            return False
+        self._client.unsubscribe(f"{self._root}/state")
+        self._open, self._announce = True, self._options.home_assistant
+        self._publish("availability", "online", retain=True)
+        log.info("connected to the broker at %s:%d", self._options.host, self._options.broker_port)
+        self._check_reference()
+        return True
+
+    def _check_reference(self) -> None:
+        epoch = self._camera.epoch
+        if epoch and not epoch.vouched:
+            self._camera.broker_remembers(self._remembered)
+            if epoch.expected_id:  # what was measured meanwhile is in coordinates that nobody knows
+                self._history.forgive()
+                self._latest = self._latest and self._camera.process(self._latest.frame)
+
+    def _send_state(self, last: bool = False) -> None:
+        """One at a time, so that a slow link carries the newest."""
+        if self._state is not None and _gone(self._state):
+            self._state, self.states_acknowledged = None, self.states_sent
+        now_s, result = time.monotonic(), self._latest
+        if result is None or (self._state is not None and not last):
+            return
+        if _gist(result) != self._state_of or now_s - self._state_at_s >= self._state_interval_s:
+            valid_until = iso(datetime.now(timezone.utc) + timedelta(seconds=3 * self._state_interval_s))
+            fields = result.fields | {"valid_until": valid_until}
+            if result.epoch is None:  # or a restart before the first good frame would forget it
+                fields["reference_id"] = self._remembered
+            self._state, self._state_at_s = self._publish("state", to_json(fields), retain=True), now_s
+            self._state_of, self.states_sent = _gist(result), self.states_sent + 1
+
+    def _send_backlog(self) -> None:
+        while self._in_flight and _gone(self._in_flight[0][1]):
+            self._history.delivered(self._in_flight.popleft()[0])
+        if self._history.waiting and len(self._in_flight) < _WINDOW:
+            sent_id = self._in_flight[-1][0] if self._in_flight else 0
+            for entry in islice(self._history.waiting, _WINDOW):
+                if entry.id > sent_id and len(self._in_flight) < _WINDOW:
+                    topic = "event" if entry.kind == "event" else "history"
+                    self._in_flight.append((entry.id, self._publish(topic, entry.payload)))
+
+    def _drop_connection(self) -> None:
+        self._client.disconnect()
+        # `loop_stop` waits for acknowledgements that may never come.
+        threading.Thread(target=self._client.loop_stop, name="mqtt-stop", daemon=True).start()
+
+    def close(self) -> None:
+        if self.live:
+            self._send_state(last=True)
+            goodbye = self._publish("availability", "offline", retain=True)
+            with suppress(RuntimeError, ValueError):
+                goodbye.wait_for_publish(_GOODBYE_S)
+            self._send_state()
+            self._send_backlog()
+            if not _gone(goodbye):
+                return  # leaving without a word makes the broker publish the will
+        self._drop_connection()
+
+
+def _gist(result: Result) -> tuple[Any, ...]:
+    return result.fields["status"], result.fields["reason"], result.fields["reference_id"]

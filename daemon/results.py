@@ -1,0 +1,149 @@
+"""A result and an event: the objects that users receive."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from daemon.config.site import Site
+from daemon.sources.frame import Frame
+from daemon.state.epoch import Epoch
+from estimators.anchors import Sighting
+from estimators.arrays import Array
+from estimators.fusion import Estimate
+from estimators.geometry import inverse, project
+
+SIGNALS = ("phase_response", "inlier_ratio", "flow_consistency", "coverage", "photometric")
+FLAGS = ("dirty_lens", "rolling_shutter", "low_coverage", "light_change", "infrared")
+STATUSES = ("TRACKING", "DEGRADED", "TRACK_LOST")
+REASONS = {
+    "no_frames": "No pictures are coming. Check the camera's power, cable and password.",
+    "dark": "The picture is too dark to measure. At night that is normal.",
+    "obscured": "The picture shows no detail: thick fog, snow, or something over the lens.",
+    "damaged_frame": "The picture arrived damaged. If it keeps happening, check the link or use TCP.",
+    "no_match": "The view matches no anchor. The camera may have been turned, or the scene has changed beyond knowing.",
+    "conflict": "The view fits in more than one place, as identical rows can. Get something unique into the picture.",
+    "no_anchor": "There is no reference yet, or it could not be stored. Check the disk.",
+    "view_changed": "The picture has another shape than the reference. Set the camera back, or tie or reset the anchor.",
+    "reference_mismatch": "Another reference is expected than the one stored here. Restore a backup, or reset the anchor.",
+    "stopped": "The daemon has stopped.",
+}
+
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+def iso(moment: datetime | None = None) -> str:
+    """UTC to the millisecond; by default, now."""
+    return (moment or datetime.now(timezone.utc)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def matrix(homography: Array | None) -> list[list[float]] | None:
+    """Rounded to well under a thousandth of a pixel, and without negative zeros."""
+    return None if homography is None else (np.rint(homography * _DIGITS) / _DIGITS + 0.0).tolist()
+
+
+_DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
+
+
+def rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 4)
+
+
+@dataclass(frozen=True)
+class Result:
+    frame: Frame
+    estimate: Estimate
+    fields: dict[str, Any]
+    epoch: Epoch | None
+    sighting: Sighting | None
+
+    @cached_property
+    def json(self) -> str:
+        return to_json(self.fields)
+
+    @property
+    def summary(self) -> str:
+        """One line for a person."""
+        estimate = self.estimate
+        if estimate.drift is None:
+            return f"{estimate.status} ({estimate.reason})"
+        flags = "".join(f", {flag}" for flag in estimate.flags)
+        return f"{estimate.status}: drift {estimate.drift.max_px:.1f} px, error under {estimate.error_px:.2f} px{flags}"
+
+
+class ResultMaker:
+    """Numbers the results of one run, and spells them out."""
+
+    def __init__(self) -> None:
+        self._run_id, self._seq = secrets.token_hex(4), -1
+
+    def fields(
+        self, site: Site, frame: Frame, estimate: Estimate, epoch: Epoch | None, elapsed_s: float
+    ) -> dict[str, Any]:
+        self._seq += frame.arrived
+        drift, to_reference = estimate.drift, estimate.frame_to_reference_px
+        return {
+            "schema": 1,
+            "site": site.site,
+            "camera": site.camera,
+            "run_id": self._run_id,
+            "seq": max(0, self._seq),
+            "time": frame.time and iso(frame.time),
+            "time_source": frame.time_source,
+            "pts": rounded(frame.pts),
+            "file": frame.file,
+            "size": estimate.size,
+            "status": estimate.status,
+            "grade": estimate.grade,
+            "confidence": min(0.9999, round(estimate.confidence, 4)),
+            "reason": estimate.reason,
+            "flags": estimate.flags,
+            "reference_id": epoch and (epoch.expected_id or epoch.reference_id),
+            "reference_size": epoch and epoch.size,
+            "epoch": epoch.number if epoch else 1,
+            "H": matrix(to_reference),
+            "error_px": rounded(estimate.error_px),
+            "drift": drift
+            and {name: round(value, 6 if name == "scale" else 4) + 0.0 for name, value in vars(drift).items()},
+            "valid_ratio": rounded(estimate.valid_ratio),
+            "anchor": estimate.anchor_id and {"id": estimate.anchor_id, "H": matrix(estimate.frame_to_anchor_px)},
+            "method": estimate.method,
+            "reprojection_px": rounded(estimate.reprojection_px),
+            "flow_residual_px": rounded(estimate.flow_residual_px),
+            "signals": {name: rounded(estimate.signals.get(name)) for name in SIGNALS},
+            "zones": None if to_reference is None or epoch is None else _zones(site, epoch, to_reference),
+            "elapsed_ms": round(1000 * elapsed_s, 3),
+        }
+
+
+def _zones(site: Site, epoch: Epoch, frame_to_reference_px: Array) -> dict[str, list[list[float]]] | None:
+    if site.zones.reference_id not in (None, epoch.reference_id):
+        return None
+    if not site.zones.polygons:
+        return {}
+    to_frame = inverse(frame_to_reference_px)
+    return {name: project(to_frame, np.array(points)).round(2).tolist() for name, points in site.zones.polygons.items()}
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    detail: dict[str, Any]
+    reference_id: str | None
+    time: datetime | None = None
+
+    @cached_property
+    def json(self) -> str:
+        fields = {
+            "event": self.name,
+            "id": secrets.token_hex(8),
+            "time": iso(self.time),
+            "reference_id": self.reference_id,
+        }
+        return to_json(fields | {"detail": self.detail})

@@ -1,0 +1,158 @@
+"""The daemon: a live source, its outputs, and the signals and requests that arrive between frames."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any
+
+from daemon import actions, control
+from daemon.camera import Camera
+from daemon.config.site import RESTART_KEYS, Site, Source
+from daemon.errors import UserError
+from daemon.logs import log, redact
+from daemon.loop import Output, pump
+from daemon.network import Network
+from daemon.outputs.metrics import Metrics
+from daemon.outputs.mqtt import Mqtt
+from daemon.outputs.recorder import Recorder
+from daemon.outputs.snapshots import Snapshots
+from daemon.outputs.web import Web
+from daemon.sources.feed import Feed
+from daemon.sources.frame import Frame, LiveSource
+from daemon.sources.opening import open_live
+from daemon.state.history import History
+from daemon.state.lock import locked
+from daemon.state.store import Store
+from daemon.supervisor import Supervisor
+
+_TICK_S = 0.2
+_SILENCE_REPEAT_S = 1.0
+
+
+class Service:
+    def __init__(self, read_site: Callable[[], Site], source: LiveSource | None = None) -> None:
+        """`source` stands in for the one in the site file."""
+        self._read_site, self._source = read_site, source
+        self._stopping = self._reloading = False
+        self._clock_s, self._offset_s = 0.0, None  # type: float, float | None
+        self._present: Frame | None = None
+        self.reload_succeeded = True
+
+    def stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _ask_reload(self, *_: object) -> None:
+        self._reloading = True
+
+    def run(self, site: Site, extra_outputs: Sequence[Output] = ()) -> None:
+        for number, handler in (
+            (signal.SIGTERM, self.stop),
+            (signal.SIGINT, self.stop),
+            (signal.SIGHUP, self._ask_reload),
+        ):
+            signal.signal(number, handler)
+        folder, self._supervisor = site.state_folder, Supervisor()
+        with ExitStack() as stack:
+            stack.enter_context(locked(folder))
+            source = self._source or self._open(site.source, site)
+            store = Store(folder)
+            store.mend()
+            self.network = Network(site.model, folder / "engines")
+            self.camera = Camera(site, store, self.network)
+            stack.callback(self.camera.save)
+            self.feed = Feed(source, site.source.max_fps)
+            stack.callback(lambda: self.feed.close())
+            self._listener = stack.enter_context(closing(control.Listener(folder)))
+            outputs = [
+                self._supervisor,
+                *(stack.enter_context(closing(each)) for each in self._outputs(site)),
+                *extra_outputs,
+            ]
+            self._supervisor.say("READY=1")
+            if site.ensemble.enabled:
+                self._supervisor.say("EXTEND_TIMEOUT_USEC=900000000\nWATCHDOG=1")
+                self.network.load()
+            pump(self._frames(), self.camera, outputs)
+
+    def _open(self, options: Source, site: Site) -> LiveSource:
+        options.secret()  # an unreadable password file is a fault of the settings, not of the camera
+        return open_live(options, site.state_folder)
+
+    def _outputs(self, site: Site) -> Iterator[Output]:
+        """Those that need a port come first, so that a second instance is refused before it speaks to the broker."""
+        self.mqtt: Mqtt | None = None
+        if site.metrics:
+            yield Metrics(site.metrics, self)
+        if site.web:
+            yield Web(site.web, self.camera)
+        history = History(site.state_folder)
+        self.mqtt = site.mqtt and Mqtt(site.mqtt, self.camera, history)
+        yield Recorder(history, self.camera, self.mqtt)
+        if self.mqtt:
+            yield self.mqtt
+        yield Snapshots(self.camera)
+
+    def _frames(self) -> Iterator[Frame | None]:
+        served_at_s = said_at_s = heard_at_s = time.monotonic()
+        while not self._stopping:
+            frame, now_s = self.feed.take(_TICK_S), time.monotonic()
+            if frame:
+                heard_at_s, frame = now_s, self._on_our_clock(frame)
+                self._present = frame if frame.view and frame.intact else self._present
+            elif self.feed.silent and now_s - said_at_s >= _SILENCE_REPEAT_S:
+                said_at_s, self._present = now_s, None
+                frame = self._stand_in("no_frames", now_s - heard_at_s)
+            yield frame
+            if self._reloading:
+                self._reload()
+            if now_s - served_at_s >= _TICK_S:
+                served_at_s = now_s
+                self._listener.serve(self._act)
+        self._supervisor.say("STOPPING=1")
+        yield self._stand_in("stopped", time.monotonic() - heard_at_s)
+
+    def _on_our_clock(self, frame: Frame) -> Frame:
+        """Each source has a clock of its own, and a reload may change the source."""
+        if self._offset_s is None:
+            self._offset_s = self._clock_s + self.camera.site.tracking.audit_interval_s - frame.clock_s
+        self._clock_s = max(self._clock_s, frame.clock_s + self._offset_s)
+        return replace(frame, clock_s=self._clock_s)
+
+    def _stand_in(self, problem: str, silent_s: float) -> Frame:
+        return Frame(None, self._clock_s + silent_s, datetime.now(timezone.utc), "arrival", problem=problem)
+
+    def _act(self, request: dict[str, Any]) -> str:
+        def present() -> Frame:
+            if self._present is None:
+                raise UserError("the camera is giving no pictures, so there is no present view")
+            return self._present
+
+        return actions.perform(self.camera, present, request)
+
+    def _reload(self) -> None:
+        self._reloading, old = False, self.camera.site
+        self._supervisor.reloading()
+        try:
+            site = self._read_site()
+            if later := [name for name in RESTART_KEYS if getattr(site, name) != getattr(old, name)]:
+                log.warning("the change to %s takes effect at the next restart", ", ".join(later))
+            site = site.model_copy(update={name: getattr(old, name) for name in RESTART_KEYS})
+            reconnect = not self._source and (site.source != old.source or self.feed.failure)
+            source = self._open(site.source, site) if reconnect else None
+            self.camera.configure(site)
+        except UserError as error:
+            self.reload_succeeded = False
+            log.error("the site file is rejected, and the old settings stay: %s", error)
+            self.camera.announce("CONFIG_REJECTED", error=redact(str(error)))
+        else:
+            self.reload_succeeded = True
+            log.info("the site file is reloaded")
+            if source:
+                self.feed.close()
+                self.feed, self._offset_s = Feed(source, site.source.max_fps, self.feed.dropped), None
+        self._supervisor.say("READY=1")

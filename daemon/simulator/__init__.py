@@ -1,0 +1,1 @@
+"""A simulated farm camera, for the demo, the tests and the benchmarks."""

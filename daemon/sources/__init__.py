@@ -1,0 +1,1 @@
+"""Where frames come from. Each source yields `Frame`s, and raises `SourceError` when it cannot."""

@@ -1,0 +1,66 @@
+"""From packets to views, for files and live streams alike."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from daemon.errors import cause
+from daemon.logs import log
+from daemon.sources.frame import SourceError, size_problem
+from estimators.arrays import Array, Size
+from estimators.view import View
+
+_PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
+
+
+def view_of(picture: av.VideoFrame) -> View:
+    """The decoder's luma plane as it lies in memory. Colour is converted only when asked for."""
+    if problem := size_problem((picture.width, picture.height)):
+        raise SourceError(problem)
+    plane = (picture if picture.format.name in _PLANAR_LUMA else picture.reformat(format="gray")).planes[0]
+    luma = np.ndarray((picture.height, picture.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+
+    def in_colour(size: Size) -> Array:
+        # A reformatter of its own, since the page asks from another thread.
+        return VideoReformatter().reformat(picture, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
+
+    return View(luma, in_colour)
+
+
+class Decoder:
+    """A video stream's decoder: the named hardware one while it works, else software."""
+
+    def __init__(self, stream: av.VideoStream, hardware: str | None = None) -> None:
+        self._software = self._context = stream.codec_context
+        self._software.thread_count = 1  # more threads cost more energy, and deadlock on H.265 in av 14
+        if hardware:
+            try:
+                context = cast(av.VideoCodecContext, av.CodecContext.create(hardware, "r"))
+                context.extradata = self._software.extradata
+                context.width, context.height = self._software.width, self._software.height
+                context.open()
+                self._context = context
+            except (av.FFmpegError, ValueError) as error:
+                log.warning("cannot use the decoder %s (%s); decoding in software", hardware, cause(error))
+
+    def decode(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
+        """None if the packet is damaged."""
+        try:
+            return self._context.decode(packet)
+        except av.FFmpegError as error:
+            if self._context is not self._software:
+                log.warning("the hardware decoder failed (%s); decoding in software", cause(error))
+                self._context = self._software
+            return None
+
+    def drain(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
+        """Decode a lone keyframe now. A decoder that reorders frames would hold it until the next one came."""
+        pictures = self.decode(packet)
+        if pictures == []:
+            pictures = self.decode(av.Packet())
+            self._context.flush_buffers()
+        return pictures

@@ -1,0 +1,83 @@
+"""What every source gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from threading import Event
+from time import monotonic
+from typing import Protocol
+
+from estimators.arrays import Size
+from estimators.view import View
+
+MAX_MEGAPIXELS = 64
+MAX_SIDE_PX = 16384
+MIN_SIDE_PX = 96
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A picture, or the `problem` that stands in its place."""
+
+    view: View | None
+    clock_s: float
+    """The frames' own time. It only moves forwards, whatever the wall clock does."""
+    time: datetime | None = None
+    time_source: str | None = None
+    pts: float | None = None
+    file: str | None = None
+    problem: str | None = None
+    intact: bool = True
+    """False after lost packets, when the picture may be smeared. It is measured, but not kept as an anchor."""
+    encoded: bytes | None = field(default=None, repr=False)
+    """The picture's file, if it came as one."""
+    done: Callable[[], None] | None = None
+    """To be called once its result is out."""
+
+    @property
+    def arrived(self) -> bool:
+        """False for the stand-ins that report silence and shutdown."""
+        return self.problem not in ("no_frames", "stopped")
+
+
+class SourceError(Exception):
+    """The source cannot give frames now. The message holds no password."""
+
+
+class Refused(SourceError):
+    """The camera did not accept the password."""
+
+    def __init__(self) -> None:
+        super().__init__("the camera refused the username or password")
+
+
+class Link:
+    """What a source's thread shares with the daemon."""
+
+    def __init__(self) -> None:
+        self.stop = Event()
+        self.heard_at_s = monotonic()
+        self.keyframes_only = False
+
+    def heard(self) -> None:
+        self.heard_at_s = monotonic()
+
+
+class LiveSource(Protocol):
+    keeps_every_frame: bool
+    """If false, a frame that the tracker has no time for is dropped."""
+    patience_s: float
+    """How long it may be silent before that is `no_frames`."""
+
+    def frames(self, link: Link) -> Iterator[Frame]:
+        """One connection's frames."""
+
+
+def size_problem(size: Size) -> str | None:
+    if size[0] * size[1] > MAX_MEGAPIXELS * 1e6 or max(size) > MAX_SIDE_PX:
+        return f"{size[0]}x{size[1]} is past the limit of {MAX_MEGAPIXELS} megapixels and {MAX_SIDE_PX} px a side"
+    if min(size) < MIN_SIDE_PX:
+        return f"{size[0]}x{size[1]} is under the limit of {MIN_SIDE_PX} px a side"
+    return None

@@ -1,0 +1,137 @@
+"""Live video: RTSP, and local cameras through Video4Linux."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime, timezone
+
+import av
+
+from daemon.config.site import Source
+from daemon.errors import cause
+from daemon.logs import log
+from daemon.sources.decoding import Decoder, view_of
+from daemon.sources.frame import Frame, Link, Refused, SourceError
+
+_LOAD_WINDOW_S = 5.0
+_MAX_LOAD = 0.85
+_RETRY_ALL_AFTER_S = 3600.0
+_MAX_CLOCK_GAP_S = 3600
+
+
+class Throttle:
+    """Decides, for `decode: auto`, whether there is time to decode every frame."""
+
+    def __init__(self, mode: str) -> None:
+        self._mode, self._spared_until_s = mode, -math.inf
+        self._window_from_s: float | None = None
+        self._busy_s = 0.0
+
+    def keyframes_only(self, now_s: float) -> bool:
+        return self._mode == "keyframes" or now_s < self._spared_until_s
+
+    def spent(self, busy_s: float, stream_s: float, now_s: float) -> None:
+        """Count the time that decoding took against the stream's own time."""
+        if self._window_from_s is None or stream_s < self._window_from_s:
+            self._window_from_s, self._busy_s = stream_s, 0.0
+        self._busy_s += busy_s
+        if stream_s - self._window_from_s >= _LOAD_WINDOW_S:
+            if self._mode == "auto" and self._busy_s > _MAX_LOAD * (stream_s - self._window_from_s):
+                log.warning("this box cannot decode every frame in time, so it decodes keyframes only for an hour")
+                self._spared_until_s = now_s + _RETRY_ALL_AFTER_S
+            self._window_from_s = None
+
+
+class Continuity:
+    """Notices a lost frame by the gap in time stamps. Pictures may be smeared from then to the next keyframe."""
+
+    def __init__(self) -> None:
+        self._steps: deque[float] = deque(maxlen=9)
+        self._last_s: float | None = None
+        self._intact = True
+
+    def intact(self, stream_s: float | None, keyframe: bool, corrupt: bool) -> bool:
+        if stream_s is not None and self._last_s is not None:
+            self._steps.append(stream_s - self._last_s)
+            self._intact &= self._steps[-1] < 1.7 * statistics.median(self._steps)
+        self._last_s, self._intact = stream_s, (self._intact or keyframe) and not corrupt
+        return self._intact
+
+
+class Stream:
+    keeps_every_frame = False
+
+    def __init__(self, options: Source) -> None:
+        self._options, self.patience_s = options, options.timeout_s
+        self._throttle = Throttle(options.decode)
+
+    def _open(self) -> av.container.InputContainer:
+        if self._options.kind == "device":
+            return av.open(self._options.url, format="v4l2")
+        options = {
+            "rtsp_transport": self._options.transport,
+            "allowed_media_types": "video",
+            "analyzeduration": "500000",
+        }
+        timeouts = 2 * self._options.timeout_s, self._options.timeout_s
+        return av.open(self._options.address().with_login, options=options, timeout=timeouts, metadata_errors="replace")
+
+    def frames(self, link: Link) -> Iterator[Frame]:
+        try:
+            with self._open() as container:
+                if not container.streams.video:
+                    raise SourceError("the camera's stream has no video")
+                yield from self._decoded(container, link)
+        except (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError):
+            raise Refused from None
+        except av.error.ExitError:
+            raise SourceError("the camera does not answer") from None
+        except (av.FFmpegError, ValueError) as error:
+            raise SourceError(f"cannot read from the camera: {cause(error)}") from None
+        raise SourceError("the camera closed the stream")
+
+    def _decoded(self, container: av.container.InputContainer, link: Link) -> Iterator[Frame]:
+        stream = container.streams.video[0]
+        decoder, continuity, tick_s = Decoder(stream, self._options.decoder), Continuity(), float(stream.time_base or 0)
+        in_sequence, wall_offset_s = False, None
+        for packet in container.demux(stream):
+            if link.stop.is_set():
+                return
+            link.heard()
+            link.keyframes_only = self._throttle.keyframes_only(link.heard_at_s)
+            in_sequence = packet.is_keyframe or (in_sequence and not link.keyframes_only)
+            if not in_sequence or not packet.size:
+                continue
+            wall_offset_s = _wall_offset_s(packet, tick_s) or wall_offset_s
+            pictures = decoder.drain(packet) if link.keyframes_only else decoder.decode(packet)
+            now_s = time.monotonic()
+            if packet.pts is not None:
+                self._throttle.spent(now_s - link.heard_at_s, packet.pts * tick_s, now_s)
+            if pictures is None:
+                continuity.intact(None, keyframe=False, corrupt=True)
+                yield Frame(None, now_s, datetime.now(timezone.utc), "arrival", problem="damaged_frame")
+            for picture in pictures or ():
+                pts = None if picture.pts is None else picture.pts * tick_s
+                intact = continuity.intact(pts, bool(picture.key_frame), picture.is_corrupt or packet.is_corrupt)
+                when, whose = (
+                    (time.time(), "arrival")
+                    if pts is None or wall_offset_s is None
+                    else (pts + wall_offset_s, "camera")
+                )
+                view, problem = (None, "damaged_frame") if picture.is_corrupt else (view_of(picture), None)
+                yield Frame(
+                    view, now_s, datetime.fromtimestamp(when, timezone.utc), whose, pts, problem=problem, intact=intact
+                )
+
+
+def _wall_offset_s(packet: av.Packet, tick_s: float) -> float | None:  # type: ignore[type-arg]
+    """Capture time less the time stamp, once RTCP has told it (av 18 and later), unless the camera's clock is unset."""
+    if packet.pts is None or not hasattr(packet, "has_sidedata") or not packet.has_sidedata("prft"):
+        return None
+    captured_s = int.from_bytes(bytes(packet.get_sidedata("prft"))[:8], sys.byteorder, signed=True) / 1e6
+    return captured_s - packet.pts * tick_s if abs(captured_s - time.time()) < _MAX_CLOCK_GAP_S else None

@@ -1,0 +1,93 @@
+"""Video files."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+import av
+
+from daemon.errors import UserError, cause
+from daemon.logs import log
+from daemon.sources.decoding import Decoder, view_of
+from daemon.sources.frame import Frame, Link, SourceError
+
+
+class Video:
+    """Every frame of a file, in order."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._open() as container:
+            stream = container.streams.video[0]
+            self.fps = float(stream.average_rate or stream.guessed_rate or 25)
+            self.count: int | None = stream.frames or None
+
+    def _open(self) -> av.container.InputContainer:
+        try:
+            # A playlist must not make a local file reach out to the network.
+            container = av.open(f"file:{self._path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+        except av.FFmpegError as error:
+            raise UserError(f"{self._path} is not a video that can be read: {cause(error)}") from None
+        if (
+            not container.streams.video
+            or container.format.name == "tty"
+            or container.streams.video[0].codec_context is None
+        ):
+            container.close()
+            raise UserError(f"{self._path} is not a video")
+        return container
+
+    def _pictures(self) -> Iterator[av.VideoFrame | None]:
+        with self._open() as container:
+            stream = container.streams.video[0]
+            decoder = Decoder(stream)
+            try:
+                for packet in container.demux(stream):
+                    pictures = decoder.decode(packet)
+                    yield from [None] if pictures is None else pictures
+            except av.FFmpegError as error:
+                log.warning("%s ends early: %s", self._path, cause(error))
+
+    def __iter__(self) -> Iterator[Frame]:
+        clock_s, first_s, last_pts, sound = 0.0, None, None, False
+        for index, picture in enumerate(self._pictures()):
+            pts = None
+            if picture is not None and picture.time is not None:
+                first_s = picture.time if first_s is None else first_s
+                pts = picture.time - first_s
+            step_s = pts - last_pts if pts is not None and last_pts is not None and pts > last_pts else 1 / self.fps
+            clock_s, last_pts = clock_s + step_s * bool(index), pts
+            if picture is None or picture.is_corrupt:
+                yield Frame(None, clock_s, pts=pts, problem="damaged_frame")
+                continue
+            sound = True
+            try:
+                yield Frame(view_of(picture), clock_s, pts=pts)
+            except SourceError as error:
+                raise UserError(f"cannot use {self._path}: {error}") from None
+        if not sound:
+            raise UserError(f"{self._path} is not a video that can be read: no frame could be decoded")
+
+
+class Playback:
+    """A file played once at its own speed, as if it were a camera."""
+
+    keeps_every_frame = True
+
+    def __init__(self, path: Path, patience_s: float) -> None:
+        self._video, self.patience_s = Video(path), patience_s + 1
+
+    def frames(self, link: Link) -> Iterator[Frame]:
+        started_s = time.monotonic()
+        for frame in self._video:
+            link.stop.wait(started_s + frame.clock_s - time.monotonic())
+            link.heard()
+            yield replace(
+                frame, clock_s=started_s + frame.clock_s, time=datetime.now(timezone.utc), time_source="arrival"
+            )
+        log.info("the video has ended")
+        link.stop.set()

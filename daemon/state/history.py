@@ -1,0 +1,119 @@
+"""A bounded, thinned record of results and events, which is also the queue of what the broker has not had."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from daemon.logs import log
+
+FILE = "history.db"
+MAX_WAITING = 10_000
+_MAX_ROWS = 60_000
+_THINNING = 30
+"""Beyond the newest `MAX_WAITING` rows, one routine result in this many stays."""
+_FLUSH_INTERVAL_S = 900
+_SCHEMA = """
+PRAGMA page_size = 2048;
+CREATE TABLE IF NOT EXISTS log (id INTEGER PRIMARY KEY, kind TEXT, routine INTEGER, owed INTEGER, payload TEXT);
+CREATE TABLE IF NOT EXISTS progress (one INTEGER PRIMARY KEY, delivered INTEGER, pruned INTEGER);
+INSERT OR IGNORE INTO progress VALUES (1, 0, 0);
+PRAGMA user_version = 1;
+"""
+
+
+class Entry(NamedTuple):
+    id: int
+    kind: Literal["result", "event"]
+    routine: bool
+    owed: bool
+    """Whether it was still to be sent when it was recorded."""
+    payload: str
+
+
+class History:
+    """It works from memory and writes behind, so a full disk costs only the record."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+        self.waiting: deque[Entry] = deque(maxlen=MAX_WAITING)
+        self._unsaved: deque[Entry] = deque(maxlen=MAX_WAITING)
+        self._last_id = self._delivered = self._saved_delivered = 0
+        self._flushed_at_s = time.monotonic()
+        self._urgent = False
+        try:
+            self._load()
+        except sqlite3.OperationalError as error:
+            log.warning("cannot open %s: %s", self._path, error)
+            self._last_id = time.time_ns() // 1000  # clear of whatever ids the file holds
+        except sqlite3.Error:
+            log.warning("%s is damaged; it is kept as history.damaged.db, and a new one is begun", self._path)
+            self._path.replace(self._path.with_name("history.damaged.db"))
+            self._load()
+
+    def _load(self) -> None:
+        with closing(sqlite3.connect(self._path)) as file:
+            file.executescript(_SCHEMA)
+            self._delivered = self._saved_delivered = file.execute("SELECT delivered FROM progress").fetchone()[0]
+            self._last_id = max(self._delivered, file.execute("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
+            owed = file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._delivered])
+            self.waiting.extend(map(Entry._make, owed))
+
+    def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
+        self._last_id += 1
+        entry = Entry(self._last_id, kind, routine, owed, payload)
+        self._unsaved.append(entry)
+        self._urgent |= owed or not routine
+        if owed:
+            self.waiting.append(entry)
+
+    def delivered(self, id_: int) -> None:
+        while self.waiting and self.waiting[0].id <= id_:
+            self.waiting.popleft()
+        self._delivered = id_
+        self._urgent |= not self.waiting
+
+    def forgive(self) -> None:
+        """Owe nothing that has been recorded so far."""
+        self.delivered(self._last_id)
+
+    def flush(self, force: bool = False) -> None:
+        """Write what is owed at once, and the rest in batches that spare the SD card."""
+        now_s = time.monotonic()
+        if not (force or self._urgent or now_s - self._flushed_at_s > _FLUSH_INTERVAL_S):
+            return
+        self._flushed_at_s, self._urgent = now_s, False
+        if not self._unsaved and self._delivered == self._saved_delivered:
+            return
+        try:
+            with closing(sqlite3.connect(self._path, timeout=0.2)) as file, file:
+                file.executescript(_SCHEMA * (not self._path.stat().st_size))
+                file.executemany("REPLACE INTO log VALUES (?, ?, ?, ?, ?)", self._unsaved)
+                if self._delivered != self._saved_delivered:
+                    file.execute("UPDATE progress SET delivered = ?", [self._delivered])
+                self._prune(file)
+            self._unsaved.clear()
+            self._saved_delivered = self._delivered
+        except (sqlite3.Error, OSError) as error:
+            log.warning("cannot write %s: %s", self._path, error)
+
+    def _prune(self, file: sqlite3.Connection) -> None:
+        pruned, old = file.execute("SELECT pruned FROM progress").fetchone()[0], self._last_id - MAX_WAITING
+        if old - pruned > MAX_WAITING // 10:
+            file.execute("DELETE FROM log WHERE id BETWEEN ? AND ? AND routine AND id % ?", [pruned, old, _THINNING])
+            file.execute(
+                "DELETE FROM log WHERE id <= (SELECT id FROM log ORDER BY id DESC LIMIT 1 OFFSET ?)", [_MAX_ROWS]
+            )
+            file.execute("UPDATE progress SET pruned = ?", [old])
+
+
+def recorded(folder: Path, newest: int = -1) -> Iterator[str]:
+    """The payloads on disk, oldest first."""
+    with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as file:
+        rows = file.execute("SELECT payload FROM log ORDER BY id DESC LIMIT ?", [newest]).fetchall()
+    return (payload for (payload,) in reversed(rows))
