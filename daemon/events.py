@@ -15,7 +15,7 @@ NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
     "CAMERA_OFFLINE", "CAMERA_ONLINE", "REFERENCE_RESET", "CONFIG_REJECTED",
 )  # fmt: skip
-_POSE_INTERVAL_S = 0.2
+POSE_INTERVAL_S = 0.2
 _KNOCK_WINDOW_S = 1.0
 _LONGEST_KNOCK_GAP_S = 36 * 3600
 _REARM_SHARE = 0.8
@@ -38,6 +38,24 @@ class Debounce:
         return True
 
 
+class Knocks:
+    """Tells a knock from creep and from a sway: the picture jumps, and stays there."""
+
+    def __init__(self) -> None:
+        self._jumped = Debounce()
+        self._resting: tuple[Array, float, float] | None = None
+
+    def seen(self, corners_px: Array, error_px: float, clock_s: float, site: Site) -> dict[str, float] | None:
+        """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
+        before_px, before_error_px, before_s = self._resting or (corners_px, 0.0, -math.inf)
+        jump_px, gap_s = float(lengths(corners_px - before_px).sum()) / 4, clock_s - before_s
+        jumped = jump_px > site.tracking.knock_px + error_px + before_error_px and gap_s < _LONGEST_KNOCK_GAP_S
+        settled = self._jumped.flips(jumped, clock_s, site.events.settle_s)
+        if settled or (not jumped and gap_s >= _KNOCK_WINDOW_S):
+            self._jumped.on, self._resting = False, (corners_px, error_px, clock_s)
+        return {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)} if settled else None
+
+
 class Watch:
     def __init__(self) -> None:
         self._offline = False
@@ -48,8 +66,7 @@ class Watch:
 
     def forget_pose(self) -> None:
         """After the coordinates or the acknowledged pose have changed."""
-        self._knocked, self._over = Debounce(), Debounce()
-        self._resting: tuple[Array, float, float] | None = None
+        self._knocks, self._over = Knocks(), Debounce()
         self._looked_at_s = -math.inf
 
     def events(self, result: Result, site: Site) -> list[Event]:
@@ -73,7 +90,7 @@ class Watch:
             yield ("TRACK_LOST", {"reason": estimate.reason}) if lost else ("TRACK_REGAINED", {})
         if lost:
             self.drift_px = None
-        elif frame.clock_s - self._looked_at_s >= _POSE_INTERVAL_S or self.drift_px is None:
+        elif frame.clock_s - self._looked_at_s >= POSE_INTERVAL_S or self.drift_px is None:
             self._looked_at_s = frame.clock_s
             yield from self._moves(result, site)
 
@@ -87,11 +104,5 @@ class Watch:
         over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:
             yield "DRIFT_LIMIT", {"drift_px": round(self.drift_px, 2), "limit_px": limit_px}
-        before_px, before_error_px, before_s = self._resting or (here_px, 0.0, -math.inf)
-        jump_px, gap_s = float(lengths(here_px - before_px).mean()), clock_s - before_s
-        jumped = jump_px > site.tracking.knock_px + estimate.error_px + before_error_px and gap_s < _LONGEST_KNOCK_GAP_S
-        if self._knocked.flips(jumped, clock_s, site.events.settle_s):
-            self._knocked, self._resting = Debounce(), (here_px, estimate.error_px, clock_s)
-            yield "KNOCK", {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)}
-        elif not jumped and gap_s >= _KNOCK_WINDOW_S:
-            self._resting = here_px, estimate.error_px, clock_s
+        if knock := self._knocks.seen(here_px, estimate.error_px, clock_s, site):
+            yield "KNOCK", knock

@@ -75,7 +75,6 @@ class Service:
             ]
             self._supervisor.say("READY=1")
             if site.ensemble.enabled:
-                self._supervisor.say("EXTEND_TIMEOUT_USEC=900000000\nWATCHDOG=1")
                 self.network.load()
             pump(self._frames(), self.camera, outputs)
 

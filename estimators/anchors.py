@@ -56,7 +56,7 @@ class Memory:
     since_checked_s: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sighting:
     """A frame matched to an anchor."""
 

@@ -14,6 +14,9 @@ from estimators.follow import phase_shift
 from estimators.geometry import px_per_unit, size_of, warp
 from estimators.prepared import Prepared
 
+_SAMPLED = 3
+"""A share is known well enough from every third keypoint."""
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -52,12 +55,13 @@ def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: 
     )
     inlier_ratio, feature_share, feature_span, dissent = None, 1.0, 1.0, None
     if with_features and not light_change:
-        matches = features.match(anchor.keypoints, frame.keypoints, settings.features)
+        matches = features.match(anchor.keypoints, frame.keypoints, settings.features, _SAMPLED)
+        offered = anchor.keypoints.points[::_SAMPLED]
         agreeing = matches.agreeing(anchor_to_frame)
-        feature_share = float(agreeing.sum() / max(1, len(anchor.keypoints.points)))
-        found = np.r_[matches.anchor[agreeing], anchor.keypoints.points]
+        feature_share = float(agreeing.sum() / max(1, len(offered)))
+        found = np.r_[matches.anchor[agreeing], offered]
         feature_span = span(found, np.arange(len(found)) < agreeing.sum(), np.ones(len(found), bool))
-        if len(agreeing) >= max(settings.features.min_matches, 0.1 * len(anchor.keypoints.points)):
+        if len(agreeing) >= max(settings.features.min_matches, 0.1 * len(offered)):
             inlier_ratio = float(agreeing.mean())
             if inlier_ratio <= settings.thresholds.inlier_ratio:
                 dissent = features.consensus(matches, max(settings.features.min_matches, int(agreeing.sum())), 500)
@@ -71,14 +75,18 @@ def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: 
 
 def _flaws(anchor: Prepared, frame: Prepared, sighting: Sighting) -> tuple[bool, float]:
     """Whether the lens is dirty, and how far the rows are bent."""
-    options, small, anchor_to_frame = anchor.settings.quality, anchor.view.small, sighting.match.fit.anchor_to_frame
-    aligned = warp(frame.view.small, anchor_to_frame, size_of(small))
-    usable = anchor.usable & warp(frame.usable, anchor_to_frame, size_of(small), cv2.BORDER_CONSTANT)
+    options, small, pose = anchor.settings.quality, anchor.view.small, sighting.match.fit.anchor_to_frame
+    size, landmarks = size_of(small), anchor.landmarks
+    aligned, usable = (
+        warp(frame.view.small, pose, size),
+        anchor.usable & warp(frame.usable, pose, size, cv2.BORDER_CONSTANT),
+    )
     if frame.infrared == anchor.infrared and quality.blurred_share(small, aligned, usable) > options.dirty_share:
         return True, 0.0
-    if anchor.landmarks is None:
+    if landmarks is None:
         return False, 0.0
-    unrest = sighting.anchor.unrest[anchor.landmarks.cells]
-    static = anchor.landmarks.points[unrest <= max(0.05, np.quantile(unrest, 0.3))]
-    bend = quality.row_bend_px(small, aligned, static) / px_per_unit(size_of(small))
+    found, flow_px = quality.sparse_flow(small, aligned, landmarks.points)
+    unrest = anchor.unrest[landmarks.cells]
+    static = found & (unrest <= max(0.05, np.quantile(unrest, 0.3)))
+    bend = quality.row_bend_px(landmarks.points[static], flow_px[static]) / px_per_unit(size)
     return False, bend if bend * 960 > options.bend_px else 0.0

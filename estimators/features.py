@@ -42,34 +42,23 @@ def orb(grey: Array, usable: Array | None, options: Features) -> Keypoints:
     detector = cv2.ORB.create(
         options.count, options.scale_factor, 4, 16, fastThreshold=12, scoreType=cv2.ORB_FAST_SCORE
     )
-    found = _describe(detector, grey, usable)
-    if not len(found.points):
-        return found
-    # As signs, Hamming distances come from one matrix product, which is several times faster than a matcher.
-    signs = np.unpackbits(found.descriptors, axis=1).astype(np.float32) / 8 - 1 / 16
-    return Keypoints(found.points, signs, found.px_per_unit)
+    return _describe(detector, grey, usable)
 
 
 def sift(grey: Array, options: Features) -> Keypoints:
     """Slow keypoints that survive strong zoom and viewpoint, for single pairs."""
-    found = _describe(cv2.SIFT.create(3 * options.count, contrastThreshold=0.015), grey, None)
-    if not len(found.points):
-        return found
-    rooted = np.sqrt(found.descriptors / (found.descriptors.sum(1, keepdims=True) + 1e-6))
-    return Keypoints(found.points, rooted, found.px_per_unit)
+    return _describe(cv2.SIFT.create(3 * options.count, contrastThreshold=0.015), grey, None)
 
 
-def match(anchor: Keypoints, frame: Keypoints, options: Features) -> Matches:
-    """Nearest neighbours among unit-length descriptors that pass the ratio test."""
-    gate = options.ransac_px / frame.px_per_unit
-    if min(len(anchor.points), len(frame.points)) < 2:
+def match(anchor: Keypoints, frame: Keypoints, options: Features, every: int = 1) -> Matches:
+    """Nearest neighbours that pass the ratio test, for `every` so-manyth keypoint of the anchor."""
+    gate, points = options.ransac_px / frame.px_per_unit, anchor.points[::every]
+    if min(len(points), len(frame.points)) < 2:
         return Matches(np.empty((0, 2)), np.empty((0, 2)), gate)
-    likeness = anchor.descriptors @ frame.descriptors.T
-    rows, nearest = np.arange(len(likeness)), likeness.argmax(1)
-    best = 1 - likeness[rows, nearest]
-    likeness[rows, nearest] = -1
-    distinct = best < options.ratio_test * (1 - likeness.max(1))
-    return Matches(anchor.points[distinct], frame.points[nearest[distinct]], gate)
+    kind, norm = (cv2.CV_32S, cv2.NORM_HAMMING) if frame.descriptors.dtype == np.uint8 else (cv2.CV_32F, cv2.NORM_L2)
+    distances, nearest = cv2.batchDistance(anchor.descriptors[::every], frame.descriptors, kind, normType=norm, K=2)
+    distinct = distances[:, 0] < options.ratio_test * distances[:, 1]
+    return Matches(points[distinct], frame.points[nearest[distinct, 0]], gate)
 
 
 def consensus(matches: Matches, min_inliers: int, iterations: int = 2000) -> Array | None:

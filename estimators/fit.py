@@ -21,14 +21,15 @@ _FROM_MATRIX = np.linalg.inv(np.vstack([_TO_MATRIX, IDENTITY.ravel()]))[:, :8]
 # A turn has no zoom, stretch or shear, and its perspective is its shift over the focal length squared.
 # These two numbers cover focal lengths from 0.8 to 1.8 picture widths.
 _FOCAL_TERM, _FOCAL_SPREAD = 0.2, 0.11
-_DEPARTURES = np.eye(8)[3:] + _FOCAL_TERM * np.eye(5, 8, -3)
-_TIGHTEST = np.diag([3e-4, 1e-4, 1e-4, 1e-4, 1e-4]) ** 2
+_LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.01
 # The prior is a mixture of ever wider ones, so that data which contradict it (a drone, a zoom) prevail.
-_WIDTHS = np.array([1.0, 4, 16, 64, 1000])
-_LOG_CHANCES = np.log([0.9, 0.07, 0.015, 0.01, 0.005]) - 5 * np.log(_WIDTHS)
-_NARROWNESS = _WIDTHS[:, None, None] ** -2
+_VARIANCES = np.array([[1.0], [4], [16], [64], [1000]]) ** 2
+_LOG_CHANCES = np.log([0.9, 0.07, 0.015, 0.01, 0.005])
+_EYE = np.eye(8)
 _STEADYING = np.diag([1e-6] * 3 + [2e-3] * 5)
 _BLOCKS = 4
+_CANDIDATES = 50
+_TIGHT_PX = 0.2
 _BOUND_PER_DEVIATION = 2.0
 
 
@@ -70,6 +71,18 @@ class Layout:
         """(N, 2) shifts as the (2, N) array that `refit` takes, shrunk along their imprecise direction."""
         return np.ascontiguousarray(np.einsum("nij,nj->in", self.whitening, shifts_px))
 
+    def tightest_shift(self, shifts_px: Array, weights: Array) -> Array:
+        """The common shift that most weight shares almost exactly. Ground does; a swaying crop only roughly."""
+        voters = np.argsort(-weights * np.abs(np.linalg.det(self.whitening)))[: 2 * _CANDIDATES : 2]
+        candidates = np.linalg.solve(self.whitening[voters], shifts_px.T[voters, :, None])[:, :, 0]
+        misses = np.square(shifts_px.T[:, :, None] - self.whitening @ candidates.T).sum(1)
+        return np.asarray(candidates[(weights @ tightness(misses)).argmax()])
+
+
+def tightness(squared_px: Array) -> Array:
+    """Near 1 for a residual that noise explains, and near 0 for one of a few tenths of a pixel."""
+    return np.asarray((1 + squared_px / _TIGHT_PX**2) ** -2)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -91,12 +104,14 @@ def refit(
     weights: Array,
     scales_px: tuple[float, ...],
     turning: bool,
+    start_px: Array | None = None,
 ) -> Fit | None:
     """Correct `anchor_to_frame` by the whitened shifts seen under it, with Geman-McClure weights at each scale.
 
-    `turning` applies the prior. None means that too few points have weight.
+    `turning` applies the prior, and `start_px` is a common shift to start from. None means that too few points have weight.
     """
-    jacobians, residuals = layout.jacobians, shifts_px
+    jacobians = layout.jacobians
+    residuals = shifts_px if start_px is None else shifts_px - (layout.whitening @ start_px).T
     squared = residuals[0] ** 2 + residuals[1] ** 2
     floor = 0.0
     for scale_px in scales_px:
@@ -109,16 +124,20 @@ def refit(
         residuals = shifts_px - (jacobians @ step).reshape(2, -1)
         squared = residuals[0] ** 2 + residuals[1] ** 2
         mean_square = float(robust @ squared / total)
-        floor = 3 * mean_square  # a scale below the noise would pick out a chance few and look precise
+        floor = 2.5 * mean_square  # a scale below the noise would pick out a chance few and look precise
     effective = total**2 / (robust @ robust)
     if effective < 4.5:
         return None
     # Neighbours err together (shadows, lenses, codecs), which shows as blocks that pull one way.
-    independent = float(robust**2 @ squared)
-    together = float(np.square((residuals * robust) @ layout.blocks).sum())
-    scatter = max(independent, 1.5 * together) * 3 * effective / (effective - 4) + 2e-4 * total**2 / effective
-    precision = 2 * total / scatter
-    step, covariance = _weigh_prior(anchor_to_frame, precision * normal, precision * pull, layout.px_per_unit, turning)
+    spreads = robust * robust * squared
+    independent, together = float(spreads.sum()), float(np.square((residuals * robust) @ layout.blocks).sum())
+    inflation = max(1, 1.5 * together / (independent + 1e-30)) * 1.5 * effective / (effective - 4)
+    # The covariance of the pull: half from each point's own residual, so that a direction which only restless
+    # points constrain is seen to be loose, and half from their mean, which is steadier.
+    scatter = (inflation / 2) * (spreads @ layout.normals).reshape(8, 8)
+    scatter += normal * (inflation / 2 * independent / total + 1e-4 * total / effective)
+    discount = normal @ inverse(scatter + 1e-12 * total * _EYE)
+    step, covariance = _weigh_prior(anchor_to_frame, discount @ normal, discount @ pull, layout.px_per_unit, turning)
     variances = ((layout.corner_jacobians @ covariance) * layout.corner_jacobians).sum(1).tolist()
     deviation_px = sum(math.sqrt(abs(x + y)) for x, y in zip(variances[::2], variances[1::2], strict=True)) / 4
     corrected = anchor_to_frame @ (IDENTITY + (step @ _TO_MATRIX).reshape(3, 3) / layout.px_per_unit)
@@ -131,27 +150,35 @@ def refit(
     )
 
 
+def _departures(x: float, y: float) -> Array:
+    """(5, 8): the ways in which a motion with this shift can differ from a turn, each in expected deviations."""
+    shift = math.hypot(x, y)
+    cos, sin = (x / shift, y / shift) if shift else (1.0, 0.0)
+    skew = 1 / math.hypot(_LEAST_SKEW, _SKEW_PER_SHIFT * shift)
+    along = 1 / math.hypot(1 / skew, _FOCAL_SPREAD * shift)
+    rows = np.zeros((5, 8))
+    rows[0, 3], rows[1, 4], rows[2, 5] = 1 / math.hypot(_LEAST_ZOOM, _SKEW_PER_SHIFT * shift), skew, skew
+    rows[3:, 6:] = (along * cos, along * sin), (-skew * sin, skew * cos)
+    rows[3:, :2] = _FOCAL_TERM * rows[3:, 6:]
+    return rows
+
+
 def _weigh_prior(start: Array, information: Array, pull: Array, scale_px: float, turning: bool) -> tuple[Array, Array]:
     """The posterior step and a cautious covariance, both in pixels at the picture's edge."""
-    information = information + 1e-6 * np.eye(8)
+    covariance = inverse(information + 1e-6 * _EYE)
+    step = covariance @ pull
     if not turning:
-        covariance = np.linalg.inv(information)
-        return covariance @ pull, covariance
+        return step, covariance
     motion = motion_of(start)
-    shift = motion[:2]
-    spread = _TIGHTEST + np.eye(5) * (1e-4 * (shift @ shift))
-    spread[3:, 3:] += _FOCAL_SPREAD**2 * shift[:, None] * shift
-    prior = _DEPARTURES.T @ inverse(spread * scale_px**2) @ _DEPARTURES
-    motion_px = motion * scale_px
-    posteriors = information + _NARROWNESS * prior
-    covariances = np.linalg.inv(posteriors)
-    pulls = pull - _NARROWNESS[:, 0] * (prior @ motion_px)
-    steps = (covariances @ pulls[:, :, None])[:, :, 0]
-    misfit = _NARROWNESS[:, 0, 0] * (motion_px @ prior @ motion_px) - (steps * pulls).sum(1)
-    evidence = _LOG_CHANCES - 0.5 * (misfit + np.linalg.slogdet(posteriors)[1])
+    departures = _departures(*motion[:2].tolist()) / scale_px
+    # Along these axes both the data's noise and every prior of the mixture are independent.
+    _, noise, axes = cv2.eigen(departures @ covariance @ departures.T)
+    departures = axes @ departures
+    seen, gains = departures @ (motion * scale_px + step), covariance @ departures.T
+    precisions = 1 / (np.abs(noise.T) + _VARIANCES)
+    evidence = _LOG_CHANCES + 0.5 * (np.log(precisions) - seen * seen * precisions).sum(1)
     chances = np.exp(evidence - evidence.max())
     chances /= chances.sum()
-    step = chances @ steps
-    cautious = int(chances.cumsum().searchsorted(0.95))
-    offset = steps[cautious] - step
-    return step, covariances[cautious] + offset[:, None] * offset
+    likely, cautious = chances @ precisions, precisions[chances.cumsum().searchsorted(0.95)]
+    offset = gains @ (seen * (likely - cautious))
+    return step - gains @ (seen * likely), covariance - (gains * cautious) @ gains.T + offset[:, None] * offset

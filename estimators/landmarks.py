@@ -14,14 +14,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from estimators import settings
 from estimators.arrays import Array, Size
-from estimators.fit import Fit, Layout, refit
-from estimators.geometry import project, size_of, to_pixels, to_units
+from estimators.fit import Fit, Layout, refit, tightness
+from estimators.geometry import IDENTITY, project, size_of, to_pixels, to_units
 from estimators.view import View
 
 PATCH_PX = 16
 FIRST_UNREST = 0.01
 MAX_UNREST = 1.0
 _CALM_UNREST = 0.002
+_TIGHT_SHARE = 0.7
+_NARROW_PX = 0.2, 0.12, 0.1
+_FORGIVENESS = 0.3
 _BIAS_PER_MISMATCH = 2  # another light shifts all patches alike, which their scatter does not show
 _AXIS = np.arange(PATCH_PX) - (PATCH_PX - 1) / 2
 _OFFSETS = np.stack([np.ones(PATCH_PX**2), np.tile(_AXIS, PATCH_PX), np.repeat(_AXIS, PATCH_PX)]).astype(np.float32)
@@ -50,10 +53,17 @@ class Reading:
     flow: float
     """The mean motion left on static landmarks, in units."""
 
+    @property
+    def tight(self) -> float:
+        """The share of landmarks in view that fit almost exactly, whatever their static weight."""
+        return float(self.matched @ tightness(self.fit.squared_px) / np.count_nonzero(self.visible))
+
     def teach(self, unrest: Array, rate: float) -> None:
         """Move each cell's unrest towards what this frame showed. An unmatched landmark counts as restless."""
         seen = np.where(self.matched, np.minimum(self.fit.squared_px, MAX_UNREST), 0.25 * MAX_UNREST)
-        unrest[self.cells] += rate * self.visible * (seen - unrest[self.cells])
+        change = seen - unrest[self.cells]
+        # Trust returns more slowly than it goes, so that it outlasts the lull between gusts.
+        unrest[self.cells] += rate * self.visible * np.maximum(change, _FORGIVENESS * change)
 
 
 def static_weights(unrest: Array) -> Array:
@@ -153,6 +163,33 @@ class Landmarks:
         amplitude = np.maximum(read[2], 1e-3)
         return visible, read[:2] / amplitude, np.minimum(amplitude / np.sqrt(np.abs(energy) + 16), 1), amplitude
 
+    def _fit(
+        self, anchor_to_frame: Array, shifts_px: Array, quality: Array, static: Array, turning: bool
+    ) -> Fit | None:
+        """Wind drags a wide fit along with the crop, and the static weights then learn the wrong lesson.
+
+        So if that fit is loose, the tightest cluster of shifts competes, on nearly equal weights.
+        """
+        weights = quality * static
+        wide = refit(anchor_to_frame, self.layout, shifts_px, weights, (1, 0.3, 0.1), turning)
+        if wide is None or weights @ tightness(wide.squared_px) > _TIGHT_SHARE * weights.sum():
+            return wide
+        even = quality * static**0.3
+        start_px = self.layout.tightest_shift(shifts_px, even)
+        narrow = refit(anchor_to_frame, self.layout, shifts_px, even, _NARROW_PX, turning, start_px)
+        return (
+            narrow
+            if narrow and even @ tightness(narrow.squared_px) > 1.12 * even @ tightness(wide.squared_px)
+            else wide
+        )
+
+    def resting(self, luma: Array, moved: Array) -> Array:
+        """Which landmarks are exactly where they were on the sensor, and so contradict the pose `moved`."""
+        visible, shifts_px, correlations, _ = self._sample(luma, IDENTITY)
+        expected_px = self.layout.whiten((project(moved, self.points) - self.points) * self.layout.px_per_unit)
+        exact = visible & (correlations > 0.8) & (tightness(np.square(shifts_px).sum(0)) > 0.5)
+        return np.asarray(exact & (np.square(expected_px).sum(0) > 0.15))
+
     def read(self, luma: Array, anchor_to_frame: Array, unrest: Array, turning: bool) -> Reading | None:
         """Refine a guess that is within about two pixels. `unrest` is the running squared residual of each cell."""
         options, static = self._options, static_weights(unrest[self.cells])
@@ -163,9 +200,7 @@ class Landmarks:
                 return None
             calm = matched * static
             squares = correlations * correlations
-            fit = refit(
-                anchor_to_frame, self.layout, shifts_px, calm * squares / (1.02 - squares), (1, 0.3, 0.1), turning
-            )
+            fit = self._fit(anchor_to_frame, shifts_px, matched * squares / (1.02 - squares), static, turning)
             if fit is None:
                 return None
             anchor_to_frame = fit.anchor_to_frame
@@ -178,13 +213,17 @@ class Landmarks:
         if count < options.min_agreeing:
             return None
         total = calm.sum()
+        consistency, flow = (
+            float(calm @ agreeing / total),
+            float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
+        )
         mismatch = 1 - float(correlations @ agreeing) / count
         return Reading(
-            replace(fit, error=fit.error * (1 + _BIAS_PER_MISMATCH * mismatch)),
+            replace(fit, error=math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), 4 * flow * (1 - consistency))),
             self.points, self.cells, visible, matched, agreeing, correlations, amplitudes / self._contrast,
             share=count / np.count_nonzero(visible),
             support=float(static @ agreeing / (static @ visible)),
             mismatch=mismatch,
-            consistency=float(calm @ agreeing / total),
-            flow=float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
+            consistency=consistency,
+            flow=flow,
         )  # fmt: skip

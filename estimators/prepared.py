@@ -17,7 +17,7 @@ from estimators.settings import Settings
 from estimators.structure import Tiles, field_under, orientation_field
 from estimators.view import View, resized
 
-_BULKY = ("field", "tiles", "coarse_spectrum", "keypoints")
+_BULKY = ("clean", "field", "tiles", "coarse_field", "coarse_tiles", "coarse_spectrum", "keypoints")
 
 
 class Prepared:
@@ -86,16 +86,29 @@ class Prepared:
         return light.infrared(self.view)
 
     @cached_property
+    def clean(self) -> Array:
+        """The small picture, with the grain of a dark night smoothed away."""
+        return quality.denoised(self.view.small)
+
+    @cached_property
     def field(self) -> Array:
-        return orientation_field(self.view.small, self.usable)
+        return orientation_field(self.clean, self.usable)
 
     @cached_property
     def tiles(self) -> Tiles:
         return Tiles(self.field)
 
     @cached_property
+    def coarse_field(self) -> Array:
+        return orientation_field(self.view.thumbnail, self.coarse_usable)
+
+    @cached_property
+    def coarse_tiles(self) -> Tiles:
+        return Tiles(self.coarse_field)
+
+    @cached_property
     def coarse_spectrum(self) -> Array:
-        return sweep.padded_spectrum(orientation_field(self.view.thumbnail, self.coarse_usable))
+        return sweep.padded_spectrum(self.coarse_field)
 
     def coarse_spectrum_under(self, anchor_to_frame: Array, anchor: Prepared) -> Array:
         size = size_of(anchor.view.thumbnail)

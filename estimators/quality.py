@@ -23,6 +23,12 @@ def detail(thumbnail: Array, usable: Array) -> float:
     return float(np.quantile(np.sqrt(np.minimum(across, down)) * (_pooled(usable) > 250), 0.93)) / 2
 
 
+def denoised(grey: Array) -> Array:
+    """Smoothed by as much as its grain calls for, which is judged where the picture is plainest."""
+    grain = float(np.quantile(_pooled(cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))), 0.1)) / 3.6
+    return grey if grain < 3 else cv2.GaussianBlur(grey, (0, 0), min(1.6, grain / 4))
+
+
 def blurred_share(anchor: Array, frame: Array, usable: Array) -> float:
     """The share of the scene that lost its fine detail but kept its coarse shapes, while other parts kept both.
 
@@ -50,20 +56,21 @@ def blurred_share(anchor: Array, frame: Array, usable: Array) -> float:
     return float(soft.sum() / textured.sum()) if gain > 0.55 * sharpest and likeness > 0.75 else 0.0
 
 
-def row_bend_px(anchor: Array, frame: Array, points: Array) -> float:
-    """How far rows are displaced as wholes, as a rolling shutter does under vibration; zero for any other unrest.
-
-    Pictures are small and aligned; `points` are the anchor's static landmarks.
-    """
-    if len(points) < 30:
-        return 0.0
-    start = project(to_pixels(size_of(anchor)), points[points[:, 1].argsort()]).astype(np.float32)
+def sparse_flow(anchor: Array, frame: Array, points: Array) -> tuple[Array, Array]:
+    """Those of the `points` that could be followed between two small, aligned pictures, and their flow, in pixels."""
+    start = project(to_pixels(size_of(anchor)), points).astype(np.float32)
     end, found, _ = cv2.calcOpticalFlowPyrLK(anchor, frame, start, start.copy(), winSize=(15, 9), maxLevel=1)
-    start, flow = start[found.ravel() > 0], (end - start)[found.ravel() > 0]
+    return found.ravel() > 0, end - start
+
+
+def row_bend_px(places: Array, flow: Array) -> float:
+    """How far rows are displaced as wholes, as a rolling shutter does under vibration; zero for any other unrest."""
+    order = places[:, 1].argsort()
+    places, flow = places[order], flow[order]
     if len(flow) < 30:
         return 0.0
     # Points that follow each other down the picture lie far apart across it, so only rows make them agree.
-    apart = np.abs(np.diff(start[:, 0])) > anchor.shape[1] / 8
+    apart = np.abs(np.diff(places[:, 0])) > 0.25
     if apart.sum() < 15:
         return 0.0
     overall = np.median(np.linalg.norm(flow - np.median(flow, axis=0), axis=1))

@@ -28,9 +28,13 @@ def _captions_in(band: Array) -> Array:
     for strokes, elongation in ((raised & (band > 215), 2), (dark, 2), (raised, 10)):
         lines = cv2.morphologyEx(strokes.view(np.uint8), cv2.MORPH_CLOSE, _box(13 * unit, 1))
         lines = cv2.morphologyEx(lines, cv2.MORPH_OPEN, _box(9 * unit, 3 * unit))
-        boxes = cv2.connectedComponentsWithStats(lines)[2][1:]
-        for x, y, width, height, area in boxes.tolist():
-            if 4 * unit <= height <= 28 * unit and width > elongation * height and area > 0.45 * width * height:
+        for outline in cv2.findContours(lines, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+            x, y, width, height = cv2.boundingRect(outline)
+            area = cv2.countNonZero(lines[y : y + height, x : x + width])
+            # Several lines may run together, but then they start at the border and end within the band.
+            block = y < 8 * unit and y + height < 0.9 * len(band) and area > 0.3 * width * height and width > 2 * height
+            line = height <= 28 * unit and width > elongation * height and area > 0.45 * width * height
+            if height >= 4 * unit and (line or block):
                 margin = round(3 * unit + height / 4)
                 found[max(0, y - margin) : y + height + margin, max(0, x - 4 * margin) : x + width + 4 * margin] = 255
     ruled = np.flatnonzero((cv2.absdiff(band[2:], band[:-2]) > 16).mean(1) > 0.85)
@@ -74,3 +78,8 @@ def evidence_mask(evidence: Array, size: Size) -> Array:
 def in_bands(points: Array, size: Size) -> Array:
     """Which points, in units, lie where captions live."""
     return np.asarray(np.abs(points[:, 1]) > (1 - 2 * BAND) * size[1] / max(size))
+
+
+def in_middle(points: Array, size: Size) -> Array:
+    """Which points are clear of the captions' bands and of a housing at the sides."""
+    return np.asarray(~in_bands(points, size) & (np.abs(points[:, 0]) < (1 - 2 * BAND) * size[0] / max(size)))

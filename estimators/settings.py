@@ -56,7 +56,7 @@ class Thresholds(Section):
 
 
 class Landmarks(Section):
-    count: int = key(300, "Patches followed on every frame. Time grows with it.", 60, 2000)
+    count: int = key(220, "Patches followed on every frame. Time grows with it.", 60, 2000)
     min_correlation: float = key(0.5, "A patch that correlates less with its anchor is unmatched.", 0.1, 0.95)
     min_agreeing: int = key(15, "Landmarks that must agree on a fit.", 8, 500)
     learning_rate: float = key(0.15, "How fast the static weights follow each landmark's unrest.", 0.001, 1)

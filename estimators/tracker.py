@@ -13,6 +13,7 @@ from estimators.ensemble import Model
 from estimators.follow import Track
 from estimators.fusion import Estimate
 from estimators.geometry import IDENTITY, inverse, same_aspect
+from estimators.ground import Ground
 from estimators.pacing import Retries
 from estimators.prepared import Prepared
 from estimators.search import Search
@@ -29,6 +30,7 @@ class Tracker:
         self.settings, self.memory, self._model = settings, memory or Memory(), model
         self.anchors = AnchorSet(self.memory, settings)
         self.search, self._upkeep = Search(self.anchors, model), Upkeep(self.anchors)
+        self._ground = Ground(self.anchors)
         self._retries = Retries(settings.tracking.search_interval_s)
         self._track: Track | None = None
         self._audit = Audit()
@@ -78,8 +80,9 @@ class Tracker:
         trusted = followed if followed and unbroken and not track.doubts(followed) else None
         if trusted is None or self._wants_inspection(trusted, view):
             return self._inspect(frame, followed, trusted)
-        track.advance(trusted, verified=False, continuous=True)
-        return self._estimate(trusted, view)
+        grounded = self._ground.by_rigidity(frame, trusted, self._clock_s)
+        track.advance(grounded, verified=grounded is not trusted, continuous=grounded is trusted)
+        return self._estimate(grounded, view)
 
     def _begin(self, frame: Prepared) -> Estimate:
         if self._retries.may_look(self._clock_s):
@@ -104,7 +107,7 @@ class Tracker:
             return self._retries.search_due(view, self._clock_s)
         if self._clock_s >= self._audit_at_s or self._audit.bend:
             return True
-        return self._clock_s >= self._outgrow_at_s and self._upkeep.outgrown(trusted, view) is not None
+        return self._clock_s >= self._outgrow_at_s and self._upkeep.left_behind(trusted, view) is not None
 
     def _inspect(self, frame: Prepared, followed: Sighting | None, trusted: Sighting | None) -> Estimate:
         """Anything but a steady frame: an audit, a doubt, a picture long after the last, or a lost track."""
@@ -126,6 +129,7 @@ class Tracker:
         if self._audit.bend:  # bent rows teach nothing, and no homography straightens them
             found = found.doubted(2.5 * self._audit.bend)
         elif found.anchor.tied:
+            found = self._ground.by_rigidity(frame, self._ground.by_rest(frame, found), self._clock_s)
             if routine:
                 self._upkeep.learn_sensor(frame, found)
             found = self._settle(frame, found, trusted, thorough=kept is None)
@@ -155,7 +159,11 @@ class Tracker:
             pose = followed.frame_to_reference if followed else pose @ inverse(self._track.motion)
         near, far = retries.shortlist(tied, everything=not self._continuous)
         retries.searched(view, self._clock_s)
-        if found := self.search.find(frame, near, far, pose, self._clock_s):
+        found = self.search.find(frame, near, far, pose, self._clock_s)
+        if found or (
+            tied
+            and (found := self.search.find(frame, self._upkeep.bridge(frame, self._clock_s), [], pose, self._clock_s))
+        ):
             return found
         self._reason = frame.flatness if not frame.fit_to_anchor else "no_match" if tied else "view_changed"
         return provisional or self.search.find(
@@ -178,6 +186,10 @@ class Tracker:
         seen = [sighting.anchor for sighting in sightings]
         others = [anchor for anchor in self.anchors.ranked(view, [self.anchors.reference]) if anchor not in seen]
         sightings += self.search.meet(frame, found, others[:_ANCHORS_MET], thorough or upkeep.thin(found))
+        # Each young anchor sees too little of a crop's growth to tell it from creep; the surest sees it all.
+        surest = min(sightings, key=lambda sighting: sighting.anchor.error)
+        if surest is not found:
+            sightings[sightings.index(surest)] = self._ground.by_rest(frame, surest)
         if self._intact and not self._audit.dirty_lens:
             upkeep.tighten(sightings)
         sightings = [sighting for sighting in sightings if sighting.anchor.tied]
@@ -187,10 +199,13 @@ class Tracker:
         self._go_on_with(chosen, upkeep.outgrown(found, view) or ("light" if relit else "better_match"))
         if chosen.anchor is not found.anchor:
             self._audit = audit(self.anchors.prepared(chosen.anchor), frame, chosen, with_features=False)
+        sound = self._intact and upkeep.sound(chosen, self._audit)
+        upkeep.last_sound = (frame, chosen) if sound and not self._continuous else None
         if reason := upkeep.wanted(chosen, sightings, view, self._audit):
-            if self._intact and upkeep.sound(chosen, self._audit) and upkeep.may_add(frame, self._clock_s):
-                surest = chosen if chosen.match.doubt else min(sightings, key=lambda sighting: sighting.error)
-                anchor = upkeep.add(view, reason, surest.frame_to_reference, surest.error, chosen)
+            if sound and upkeep.may_add(frame, self._clock_s):
+                best = chosen if chosen.match.doubt else min(sightings, key=lambda sighting: sighting.error)
+                anchor = upkeep.add(view, reason, best.frame_to_reference, best.error, best)
+                upkeep.last_sound = None
                 # One that was added against a rainy day waits: the older anchor has the shorter chain.
                 if self._track and (upkeep.outgrown(chosen, view) or chosen.match.reading is None):
                     self._track, self.memory.active_id = (

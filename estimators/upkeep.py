@@ -7,10 +7,11 @@ from estimators.anchors import Anchor, AnchorSet, Sighting
 from estimators.arrays import Array
 from estimators.audit import Audit, span
 from estimators.fusion import AnchorChange
-from estimators.geometry import corners, distance, overlap, px_per_unit, size_of
+from estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of
 from estimators.pacing import Allowance
 from estimators.prepared import Prepared
 from estimators.structure import field_under, orientation_field
+from estimators.verify import judge
 from estimators.view import View
 
 _LEAST_EXPECTED_SHARE = 0.15
@@ -24,6 +25,7 @@ class Upkeep:
         self._additions = Allowance(86400 / self._options.max_per_day, burst=self._options.max_count)
         self.changes: list[AnchorChange] = []
         """Made since the tracker last reported them."""
+        self.last_sound: tuple[Prepared, Sighting] | None = None
 
     def add(self, view: View, reason: str, to_reference: Array, error: float, parent: Sighting | None = None) -> Anchor:
         anchor = self._anchors.add(view, reason, to_reference, error, parent)
@@ -33,6 +35,15 @@ class Upkeep:
 
     def may_add(self, frame: Prepared, clock_s: float, spare: int = 0) -> bool:
         return frame.fit_to_anchor and self._additions.take(clock_s, spare)
+
+    def bridge(self, frame: Prepared, clock_s: float) -> list[Anchor]:
+        """The last sound picture as a new anchor, if a frame that matches no other matches it: dusk leads to night."""
+        if self.last_sound is None:
+            return []
+        (before, sighting), self.last_sound = self.last_sound, None
+        if judge(before, frame, IDENTITY, expected=True) is None or not self.may_add(before, clock_s):
+            return []
+        return [self.add(before.view, "light", sighting.frame_to_reference, sighting.error, sighting)]
 
     def tighten(self, sightings: list[Sighting]) -> None:
         self.changes += [AnchorChange("tied", anchor.id, "matched") for anchor in self._anchors.tighten(sightings)]
@@ -68,16 +79,17 @@ class Upkeep:
                 sensor.stayed_put(evidence, orientation_field(before), orientation_field(now), aligned)
             )
 
-    def outgrown(self, sighting: Sighting, view: View, margin: float = 1.0) -> str | None:
-        """Why the frame has left this anchor behind, if it has. A `margin` under 1 asks for room to spare."""
-        anchor = sighting.anchor.view
+    def left_behind(self, sighting: Sighting, view: View, margin: float = 1.0) -> str | None:
+        """The part of `outgrown` that is cheap enough for every frame."""
         if sighting.shift * px_per_unit(self._anchors.reference.view.size) > margin * self._options.max_shift_px:
             return "shift"
-        if view.luma_size != anchor.luma_size:
-            return "resolution"
-        if 1 - overlap(sighting.frame_to_anchor, view.size, anchor.size) > margin * (1 - self._options.min_valid_ratio):
-            return "valid_area"
-        return None
+        return "resolution" if view.luma_size != sighting.anchor.view.luma_size else None
+
+    def outgrown(self, sighting: Sighting, view: View, margin: float = 1.0) -> str | None:
+        """Why the frame needs another anchor than this, if it does. A `margin` under 1 asks for room to spare."""
+        unseen = 1 - overlap(sighting.frame_to_anchor, view.size, sighting.anchor.view.size)
+        cropped = unseen > margin * (1 - self._options.min_valid_ratio)
+        return self.left_behind(sighting, view, margin) or ("valid_area" if cropped else None)
 
     def thin(self, sighting: Sighting) -> bool:
         expected = max(sighting.anchor.best_share, _LEAST_EXPECTED_SHARE)

@@ -14,10 +14,11 @@ from estimators.fit import Fit
 from estimators.geometry import corners, distance, lengths, plausible, project, px_per_unit, size_of
 from estimators.landmarks import Reading
 from estimators.prepared import Prepared
-from estimators.structure import Verdict, field_under
+from estimators.structure import Tiles, Verdict, field_under
 
 _SAME_PLACE_PX = 4
 _SURPRISED = 2.0
+_COARSE_CAUTION = 3.2
 _CLEAR_DIFFERENCE = 4
 
 
@@ -42,12 +43,20 @@ def judge(anchor: Prepared, frame: Prepared, guess: Array, expected: bool = Fals
 
     A search that tried many places needs more evidence than one that finds the camera where it was `expected`.
     """
-    options, tiles, pose = anchor.settings.structure, anchor.tiles, guess
+    verdict = _judge(anchor, anchor.tiles, frame.clean, frame.usable, guess, expected)
+    if verdict is None and expected and anchor.view.thumbnail.size < anchor.view.small.size / 2:
+        # Where fog, glare or grain has taken the fine detail, the outlines may be left.
+        return _judge(anchor, anchor.coarse_tiles, frame.view.thumbnail, frame.coarse_usable, guess, expected)
+    return verdict
+
+
+def _judge(anchor: Prepared, tiles: Tiles, grey: Array, usable: Array, guess: Array, expected: bool) -> Verdict | None:
+    options, pose = anchor.settings.structure, guess
     needed = options.min_evidence * (1 if expected else _SURPRISED)
     for _ in range(4):
         if not plausible(pose, anchor.view.size):
             return None
-        field = field_under(frame.view.small, frame.usable, pose, tiles.size)
+        field = field_under(grey, usable, pose, tiles.size)
         verdict = tiles.judge(field, pose, anchor.calm_at(tiles.points), options, anchor.turning)
         if verdict is None or verdict.strength < needed / 3 or verdict.agreeing.sum() < 5:
             return None
@@ -56,7 +65,8 @@ def judge(anchor: Prepared, frame: Prepared, guess: Array, expected: bool = Fals
             break
     else:
         return None
-    scale_px = px_per_unit(tiles.size)
+    scale_px = px_per_unit(anchor.tiles.size)
+    needed *= 1 if tiles is anchor.tiles else _COARSE_CAUTION
     unmoved = lengths(project(pose, tiles.points) - tiles.points) * scale_px < 0.5
     if expected:
         # Chance seldom lands right on the expected pose, unless that is the one which the sensor itself votes for.
@@ -87,6 +97,8 @@ def contest(held: Verdict, rival: Verdict | None, anchor: Prepared) -> Verdict:
     )
     if apart_px < _SAME_PLACE_PX:
         return held
+    if held.points is not rival.points:  # one holds only in outline
+        return max(held, rival, key=lambda verdict: verdict.points is anchor.tiles.points)
     shared = held.agreeing & rival.agreeing
     if shared.sum() < 0.4 * held.agreeing.sum():
         return rival if held.weak and rival.strength > 1.5 * held.strength else held

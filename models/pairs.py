@@ -65,6 +65,15 @@ def random_move(rng: Generator) -> Array:
     return cv2.getPerspectiveTransform(SQUARE, (SQUARE + offsets).astype(np.float32))
 
 
+def cut(picture: Array, patch_to_picture: Array) -> Array:
+    """A patch, as floats in 0-1."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    patch = cv2.warpPerspective(
+        picture, patch_to_picture, (SIDE_PX, SIDE_PX), flags=flags, borderMode=cv2.BORDER_REFLECT
+    )
+    return patch.astype(np.float32) / 255
+
+
 def make_pair(rng: Generator, picture: Array) -> tuple[Array, Array, Array]:
     """The moving view, the fixed view, and each moving cell's displacement into the fixed one."""
     corner = rng.uniform(20, np.array(picture.shape[1::-1]) - SIDE_PX - 20)
@@ -75,9 +84,7 @@ def make_pair(rng: Generator, picture: Array) -> tuple[Array, Array, Array]:
     channels = rng.permutation(3) if rng.random() < 0.2 else np.arange(3)
     views = []
     for to_picture, severity in zip((fixed_to_picture @ moving_to_fixed, fixed_to_picture), severities, strict=True):
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        view = cv2.warpPerspective(picture, to_picture, (SIDE_PX, SIDE_PX), flags=flags, borderMode=cv2.BORDER_REFLECT)
-        views.append(weathered(rng, np.ascontiguousarray(view[..., channels], np.float32) / 255, severity))
+        views.append(weathered(rng, np.ascontiguousarray(cut(picture, to_picture)[..., channels]), severity))
     if rng.random() < 0.3:  # a later pass sees a warped picture, whose rim is replicated
         rim = cv2.getPerspectiveTransform(SQUARE, (SQUARE + rng.uniform(-30, 30, (4, 2))).astype(np.float32))
         seen = cv2.warpPerspective(np.ones((SIDE_PX, SIDE_PX), np.uint8), rim, (SIDE_PX, SIDE_PX))

@@ -6,7 +6,6 @@ import asyncio
 import json
 import logging
 import signal
-import socket
 import sys
 import tempfile
 import threading
@@ -21,6 +20,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from daemon.config.address import free_port
 from daemon.config.site import Mqtt, Site
 from daemon.errors import UserError
 from daemon.outputs.broker import client_for
@@ -30,16 +30,6 @@ from estimators.geometry import corners_px, distance
 
 _COLOURS = {"TRACKING": "green", "DEGRADED": "yellow", "TRACK_LOST": "red"}
 _HEADING = f"{'time':>6}  {'status':22} {'drift':>8} {'bound':>8} {'true error':>11}  on the farm"
-
-
-def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def _start_broker(port: int) -> None:

@@ -11,8 +11,8 @@ from daemon.config import site
 from daemon.errors import UserError, cause
 
 
-def client_for(options: site.Mqtt, password: str | None, client_id: str = "") -> Client:
-    client = Client(CallbackAPIVersion.VERSION2, client_id)
+def client_for(options: site.Mqtt, password: str | None, client_id: str = "", clean_session: bool = True) -> Client:
+    client = Client(CallbackAPIVersion.VERSION2, client_id, clean_session)
     client.suppress_exceptions = True  # one that escaped a callback would end the network thread unseen
     client.connect_timeout = 3
     client.reconnect_delay_set(1, 5)

@@ -17,10 +17,10 @@ _PLAIN = (
     "seq", "time", "time_source", "pts", "file", "status", "grade", "confidence", "reason", "error_px", "valid_ratio",
     "method", "reprojection_px", "flow_residual_px", "elapsed_ms", "reference_id", "epoch", "site", "camera", "run_id",
 )  # fmt: skip
-_DRIFT = ("x_px", "y_px", "roll_deg", "scale", "max_px")
+DRIFT_COLUMNS = ("x_px", "y_px", "roll_deg", "scale", "max_px")
 H_COLUMNS = tuple(f"h{row}{column}" for row in range(3) for column in range(3))
 COLUMNS = (
-    *_PLAIN, *H_COLUMNS, *(f"drift_{name}" for name in _DRIFT), *SIGNALS,
+    *_PLAIN, *H_COLUMNS, *(f"drift_{name}" for name in DRIFT_COLUMNS), *SIGNALS,
     "flags", "anchor_id", "width", "height", "reference_width", "reference_height", "zones",
 )  # fmt: skip
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -73,7 +73,7 @@ class Csv(Output):
             [
                 *(_cell(fields[name]) for name in _PLAIN),
                 *(value for row in fields["H"] or [[None] * 9] for value in row),
-                *((fields["drift"] or {}).get(name) for name in _DRIFT),
+                *((fields["drift"] or {}).get(name) for name in DRIFT_COLUMNS),
                 *fields["signals"].values(),
                 " ".join(fields["flags"]),
                 result.estimate.anchor_id,

@@ -71,6 +71,11 @@ class Folder:
             raise UserError(f"{root} holds no pictures ({', '.join(SUFFIXES)})")
         self.count: int | None = len(self._names)
 
+    def thin(self, most: int) -> None:
+        """Keep no more than `most` pictures, evenly spaced."""
+        self._names = self._names[:: -(-len(self._names) // most)]
+        self.count = len(self._names)
+
     def __iter__(self) -> Iterator[Frame]:
         reader = PictureReader(self._root, self._zone)
         for name in self._names:

@@ -1,0 +1,81 @@
+PYTHON ?= python3
+VENV := .venv
+PIP := $(VENV)/bin/pip install --quiet --constraint requirements.lock
+RUN := $(VENV)/bin/python
+
+.PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm
+
+help:  ## This list
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+demo: $(VENV)/.demo  ## Run the daemon on a simulated farm camera (SECONDS=N ends it)
+	@$(VENV)/bin/framedrift demo $(if $(SECONDS),--seconds $(SECONDS))
+
+test: lint tools  ## Fetch what the tests need, then lint and test
+	$(RUN) -m pytest -n 3 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check --quiet .
+	$(VENV)/bin/mypy
+
+tools:
+	@sh tests/tools.sh
+
+install:  ## As root: install or upgrade the service (CAMERA=name, GPU_WHEEL=file, PYTHON=path)
+camera:  ## As root: add a site file for CAMERA=name (SITE=name)
+uninstall:  ## As root: remove the service, keeping site files and anchors
+install camera uninstall:
+	@sh deploy/install.sh $@
+
+generated: $(VENV)/.dev  ## Rewrite the schema, the page of keys and the dashboards
+	$(RUN) -m daemon schema > configs/site.schema.json
+	$(RUN) -m daemon.config.manual > docs/site-keys.md
+	$(RUN) -m deploy.grafana.generate
+
+lock: $(VENV)/.uv  ## Pin the newest versions of every dependency
+	$(VENV)/bin/uv pip compile --quiet --universal --all-extras --python-version 3.10 --no-header --no-annotate \
+		pyproject.toml --upgrade --output-file requirements.lock
+
+model: $(VENV)/.dev  ## Train, or resume, the network on PHOTOGRAPHS="folder ..." and export it
+	$(if $(PHOTOGRAPHS),,$(error name the folders of JPEGs: make model PHOTOGRAPHS="a b"))
+	mkdir -p build
+	MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=2000000000 $(RUN) -m models.train build/checkpoint.pt $(PHOTOGRAPHS)
+	$(RUN) -m models.export build/checkpoint.pt models/homography.onnx
+
+benchmarks: $(VENV)/.peers tools  ## Accuracy and speed beside the peers
+	$(RUN) -m benchmarks.accuracy
+	$(RUN) -m benchmarks.speed
+
+soak: $(VENV)/.dev tools  ## A million frames with faults injected
+	$(RUN) -m benchmarks.soak
+
+test-oldest: tools  ## The tests on the oldest supported set (OLDEST=python3.10)
+	$(or $(OLDEST),python3.10) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet -e ".[demo,dev,systemd]" "numpy==1.26.*" "opencv-python-headless==4.11.*" "av==14.2.*"
+	.venv-oldest/bin/python -m pytest -n 3 --dist worksteal
+
+test-arm: $(VENV)/.dev  ## The same answers from aarch64 wheels under qemu-user
+	sh tests/arm.sh $(RUN)
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh deploy/need.sh python3-venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml requirements.lock | $(VENV)/bin/pip
+	$(PIP) -e ".[demo]"
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml requirements.lock | $(VENV)/bin/pip
+	@sh deploy/need.sh gcc pkg-config libsystemd-dev python3-dev
+	$(PIP) -e ".[demo,dev,systemd,train]"
+	@touch $@
+
+$(VENV)/.uv: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet uv
+	@touch $@
+
+# Without its own dependencies, one of which is a second OpenCV.
+$(VENV)/.peers: $(VENV)/.dev
+	$(VENV)/bin/pip install --quiet --no-deps stabilo kornia kornia-rs tqdm
+	@touch $@

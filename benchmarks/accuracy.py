@@ -1,0 +1,90 @@
+"""Accuracy beside the peers: on the simulator, or on FOOTAGE from cameras that stood still, with a known drift added."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import cv2
+
+from benchmarks.peers import METHODS
+from benchmarks.scenarios import SCENARIOS, Truth, render
+from benchmarks.scoring import COLUMNS, Score, print_table
+from daemon.sources.frame import Frame
+from daemon.sources.opening import open_footage
+from estimators.geometry import in_pixels, rotation, translation
+from estimators.view import View
+
+Clip = Iterator[tuple[Frame, Truth]]
+_INSET = 0.12
+
+
+def simulated(name: str, seed: int, count: int, photograph: Path | None) -> Clip:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "clip.mp4"
+        truths = render(name, path, seed, count=count, world=cv2.imread(str(photograph)) if photograph else None)
+        yield from zip(open_footage(path), truths, strict=True)
+
+
+def drifted(source: Path, seed: int) -> Clip:
+    """The middle of each picture, clear of its captions, seen by a camera that turns. The camera's own motion is noise."""
+    footage, heading = open_footage(source), 2.4 * (seed + 1)
+    for index, frame in enumerate(footage):
+        if frame.view:
+            t, (width, height) = index / (footage.count or 1000), frame.view.luma_size
+            size, reach = (
+                (round(width * (1 - 2 * _INSET)), round(height * (1 - 2 * _INSET))),
+                0.04 * t + 0.015 * (t > 0.6),
+            )
+            pose = in_pixels(rotation(reach * math.cos(heading), reach * math.sin(heading), 0.7 * t), size, size)
+            placement, flags = (
+                translation(round(_INSET * width), round(_INSET * height)) @ pose,
+                cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
+            )
+            picture = cv2.warpPerspective(frame.view.colour((width, height)), placement, size, flags=flags)
+            yield replace(frame, view=View.of(picture), encoded=None), Truth(pose)
+
+
+@click.command(help=__doc__)
+@click.argument("footage", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("--method", "methods", multiple=True, type=click.Choice(list(METHODS)), help="Default: all.")
+@click.option("--scenario", "scenarios", multiple=True, type=click.Choice(list(SCENARIOS)), help="Default: all.")
+@click.option(
+    "--photograph", type=click.Path(exists=True, path_type=Path), help="A world in place of the generated farm."
+)
+@click.option("--frames", default=100, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+def main(
+    footage: tuple[Path, ...],
+    methods: tuple[str, ...],
+    scenarios: tuple[str, ...],
+    photograph: Path | None,
+    frames: int,
+    seed: int,
+) -> None:
+    clips = {path.name: drifted(path, seed) for path in footage} or {
+        name: simulated(name, seed, frames, photograph) for name in scenarios or SCENARIOS
+    }
+    totals: dict[str, Score] = defaultdict(Score)
+
+    def ours(name: str, clip: Clip) -> list[str]:
+        running, alone = {method: METHODS[method]() for method in methods or METHODS}, Score()
+        for index, (frame, truth) in enumerate(clip):
+            assert frame.view
+            for method, measure in running.items():
+                answer = measure(frame)
+                for score in (totals[method], *[alone] * (method == "framedrift")) if index else ():
+                    score.add(answer, truth, frame.view.size)
+        return [name, *alone.row()]
+
+    print_table(("framedrift on", *COLUMNS), (ours(name, clip) for name, clip in clips.items()))
+    print_table(("all clips", *COLUMNS), ([method, *score.row()] for method, score in totals.items()))
+
+
+if __name__ == "__main__":
+    main()

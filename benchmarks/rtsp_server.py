@@ -1,0 +1,43 @@
+"""A real RTSP server on loopback, for the system's Python, which has GStreamer. It prints a line once it listens."""
+
+import argparse
+
+import gi
+
+gi.require_version("Gst", "1.0")
+gi.require_version("GstRtsp", "1.0")
+gi.require_version("GstRtspServer", "1.0")
+from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("clip")
+parser.add_argument("port")
+parser.add_argument("--codec", default="h264")
+parser.add_argument("--password")
+parser.add_argument("--basic", action="store_true")
+parser.add_argument("--loss", default="0", help="The share of frames to drop.")
+given = parser.parse_args()
+
+Gst.init(None)
+server, factory = GstRtspServer.RTSPServer(address="127.0.0.1", service=given.port), GstRtspServer.RTSPMediaFactory()
+factory.set_launch(
+    f'( filesrc location="{given.clip}" ! qtdemux ! {given.codec}parse ! identity drop-probability={given.loss} '
+    f"! rtp{given.codec}pay name=pay0 config-interval=-1 )"
+)
+if given.password:
+    auth, token, permissions = GstRtspServer.RTSPAuth(), GstRtspServer.RTSPToken(), GstRtspServer.RTSPPermissions()
+    token.set_string("media.factory.role", "viewer")
+    if given.basic:
+        auth.add_basic(GstRtspServer.RTSPAuth.make_basic("viewer", given.password), token)
+    else:
+        auth.set_supported_methods(GstRtsp.RTSPAuthMethod.DIGEST)
+        auth.add_digest("viewer", given.password, token)
+    for permission in ("media.factory.access", "media.factory.construct"):
+        permissions.add_permission_for_role("viewer", permission, True)
+    factory.set_permissions(permissions)
+    server.set_auth(auth)
+server.get_mount_points().add_factory("/live", factory)
+if not server.attach(None):
+    raise SystemExit("cannot listen")
+print("listening", flush=True)
+GLib.MainLoop().run()

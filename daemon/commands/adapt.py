@@ -1,0 +1,39 @@
+"""`framedrift adapt`."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from daemon.commands.progress import progress
+from daemon.config.loading import load_for_footage
+from daemon.errors import UserError
+from daemon.network import Network
+from daemon.outputs.files import replacing
+from daemon.sources.sampling import sample
+
+_FRAMES = 400
+
+
+def adapt(source: Path, output: Path, config: Path | None, steps: int) -> None:
+    if not (find_spec("torch") and find_spec("onnx")):
+        raise UserError('adapt needs PyTorch: install with the `train` extra, as in pip install ".[train]"')
+    from models import adapt, export
+
+    start = Network(load_for_footage(config).model)
+    if not start.load():
+        raise UserError("there is no model to start from")
+    if output.suffix.lower() != ".onnx" or not output.parent.is_dir():
+        raise UserError(f"--output {output} must be an .onnx file in a folder that exists")
+    pictures = [picture for _, picture in sample(source, _FRAMES, lambda view: view.colour((adapt.SIDE_PX,) * 2))]
+    network = export.from_onnx(start.path)
+    outcome = adapt.adapt(network, pictures, progress(range(steps), steps, "Training"))
+    click.echo(outcome)
+    if not outcome.better:
+        click.echo(f"That is no clear gain, so {output} is not written. Keep the present model.")
+        return
+    with replacing(output, source, start.path) as scratch:
+        scratch.write_bytes(export.to_onnx(network))
+    click.echo(f"Wrote {output}. Name it under `model` in the site file, and restart.")

@@ -1,0 +1,1 @@
+"""`framedrift report`: one self-contained page about a run of results."""

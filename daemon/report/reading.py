@@ -1,0 +1,109 @@
+"""Results read back from JSON Lines, from CSV, or from a daemon's history."""
+
+from __future__ import annotations
+
+import csv
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from daemon.errors import UserError, cause
+from daemon.logs import log
+from daemon.outputs.files import DRIFT_COLUMNS, H_COLUMNS
+from daemon.state import history
+
+Row = dict[str, Any]
+
+
+@contextmanager
+def _lines(path: Path) -> Iterator[Iterable[str]]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {cause(error)}") from None
+    except (UnicodeError, csv.Error):
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def table(path: Path, needed: str) -> Iterator[tuple[int, dict[str, str]]]:
+    """The line number and cells of each row of a CSV file whose header, in lower case, holds one of `needed`."""
+    with _lines(path) as file:
+        lines, skipped = iter(file), 0
+        for first in lines:
+            delimiter = max(",;\t|", key=first.count)
+            header = [
+                name.strip().lower()
+                for name in next(csv.reader([first], delimiter=delimiter, skipinitialspace=True), [])
+            ]
+            if len(header) > 3 and set(header) & set(needed.split()):
+                break
+            skipped += 1
+        else:
+            raise UserError(f"{path} has no header line with a column named {' or '.join(needed.split())}")
+        reader = csv.reader(chain([first], lines), delimiter=delimiter, skipinitialspace=True)
+        next(reader)
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if any(cells[len(header) :]):
+                raise UserError(
+                    f"{path}:{reader.line_num + skipped}: more cells than the header has; quote those with commas"
+                )
+            if any(cells):
+                # Where commas do not part the cells, they are decimal marks.
+                numbers = cells if delimiter == "," else [_pointed(cell) for cell in cells]
+                yield reader.line_num + skipped, dict.fromkeys(header, "") | dict(zip(header, numbers, strict=False))
+
+
+def _pointed(cell: str) -> str:
+    return cell.replace(",", ".") if cell.lstrip("-")[:1].isdigit() and cell[-1].isdigit() else cell
+
+
+def _from_csv(path: Path) -> Iterator[Row]:
+    for line, cells in table(path, "status"):
+        try:
+            row: Row = {name: cell.removeprefix("'") or None for name, cell in cells.items()}
+            for name in ("pts", "error_px", "reprojection_px", "flow_residual_px", "seq"):
+                row[name] = row[name] and float(row[name])
+            held = row["h00"] is not None
+            row["H"] = (
+                [[float(row[name]) for name in H_COLUMNS[start : start + 3]] for start in (0, 3, 6)] if held else None
+            )
+            row["drift"] = {name: float(row[f"drift_{name}"]) for name in DRIFT_COLUMNS} if held else None
+            row["size"] = row["width"] and (int(float(row["width"])), int(float(row["height"])))
+            row["anchor"] = row["anchor_id"] and {"id": int(float(row["anchor_id"]))}
+        except (KeyError, TypeError, ValueError):
+            raise UserError(f"{path}:{line}: not a row as `framedrift analyze` writes it") from None
+        yield row
+
+
+def _from_json(lines: Iterable[str], origin: Path) -> Iterator[Row]:
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                yield from_json(line)
+        except ValueError:
+            if line.endswith("\n") or number == 1:
+                raise UserError(f"{origin}:{number}: not a framedrift result") from None
+            log.warning("the last line of %s is cut short, and left out", origin)
+
+
+def from_file(path: Path) -> Iterator[Row]:
+    if path.suffix.lower() == ".csv":
+        yield from _from_csv(path)
+    else:
+        with _lines(path) as lines:
+            yield from _from_json(lines, path)
+
+
+def from_history(folder: Path) -> Iterator[Row]:
+    """Results and events alike."""
+    try:
+        return _from_json(history.recorded(folder), folder)
+    except sqlite3.Error:
+        raise UserError(f"cannot read a history in {folder}; has the daemon run, and does this need sudo?") from None

@@ -1,0 +1,32 @@
+"""A bounded sample of some footage, spread over its length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from daemon.commands.progress import progress
+from daemon.errors import UserError
+from daemon.sources.folder import Folder
+from daemon.sources.opening import open_footage
+from estimators.view import View
+
+T = TypeVar("T")
+_LEAST_FRAMES = 8
+
+
+def sample(source: Path, most: int, keep: Callable[[View], T]) -> list[tuple[float, T]]:
+    """The clock and what `keep` makes of up to `most` evenly spaced frames."""
+    footage, kept = open_footage(source), []
+    if isinstance(footage, Folder):
+        footage.thin(most)
+    stride = -(-(footage.count or 1) // most)
+    for index, frame in enumerate(progress(footage, footage.count, "Reading")):
+        if index % stride == 0 and frame.view:
+            kept.append((frame.clock_s, keep(frame.view)))
+            if len(kept) > most:  # the file did not know its own length
+                kept, stride = kept[::2], 2 * stride
+    if len(kept) < _LEAST_FRAMES:
+        raise UserError(f"{source} has {len(kept)} sound frames; this needs {_LEAST_FRAMES} or more")
+    return kept

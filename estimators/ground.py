@@ -1,0 +1,87 @@
+"""Telling the ground from a crop that sways or grows, when the crop fills most of the picture.
+
+A fit that has been dragged along with the crop learns that the ground is restless, and so cannot right itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from estimators import quality, sensor
+from estimators.anchors import AnchorSet, Sighting
+from estimators.arrays import Array
+from estimators.fit import tightness
+from estimators.geometry import IDENTITY, px_per_unit, size_of, translation, warp
+from estimators.landmarks import MAX_UNREST, Landmarks
+from estimators.prepared import Prepared
+from estimators.verify import Match
+
+_RESTING_SHARE = 0.15
+_RESTING_REACH = 0.02
+_LOOK_INTERVAL_S = 0.75
+_LOOKS = 3
+
+
+class Ground:
+    def __init__(self, anchors: AnchorSet) -> None:
+        self._anchors = anchors
+        self._flows_px: deque[Array] = deque(maxlen=_LOOKS)
+        self._flows_of: Landmarks | None = None
+        self._look_at_s = -math.inf
+
+    def by_rest(self, frame: Prepared, held: Sighting) -> Sighting:
+        """Most cameras stand still. If a good part of the middle of the picture has not moved at all, this one has."""
+        anchor = self._anchors.prepared(held.anchor)
+        if anchor.landmarks is None or held.shift > _RESTING_REACH:
+            return held
+        middle = sensor.in_middle(anchor.landmarks.points, anchor.view.size)
+        resting = anchor.landmarks.resting(frame.view.luma, held.match.fit.anchor_to_frame)
+        if (resting & middle).sum() <= max(anchor.settings.landmarks.min_agreeing, _RESTING_SHARE * middle.sum()):
+            return held
+        return self._restarted(frame, held, IDENTITY, np.where(resting, 0, MAX_UNREST))
+
+    def by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float) -> Sighting:
+        """In one frame the crest of a wave moves as one, too; only the ground does so look after look."""
+        reading = held.match.reading
+        if clock_s < self._look_at_s or reading is None or reading.mismatch > 0.15 or reading.tight > 0.45:
+            return held
+        anchor, pose = self._anchors.prepared(held.anchor), held.match.fit.anchor_to_frame
+        landmarks, small = anchor.landmarks, anchor.view.small
+        if landmarks is None:
+            return held
+        if landmarks is not self._flows_of:
+            self._flows_px.clear()
+        found, flow_px = quality.sparse_flow(small, warp(frame.view.small, pose, size_of(small)), landmarks.points)
+        scale = landmarks.layout.px_per_unit / px_per_unit(size_of(small))
+        self._flows_px.append(np.where(found[:, None], scale * flow_px, np.nan))
+        self._flows_of, self._look_at_s = landmarks, clock_s + _LOOK_INTERVAL_S
+        if len(self._flows_px) < 2:
+            return held
+        # Between every two landmarks, the mean squared difference of their flows.
+        tracks = np.nan_to_num(np.hstack(self._flows_px).astype(float), nan=1e3)
+        squares = np.square(tracks).sum(1)
+        apart = np.abs(squares[:, None] + squares - 2 * tracks @ tracks.T) / len(self._flows_px)
+        company = (squares < 1e5) * tightness(apart / 3).sum(1)
+        here = np.square(self._flows_px[-1]).sum(1) < 0.4**2
+        best = int(company.argmax())
+        if company[best] < max(0.07 * len(company), 1.6 * company.max(where=here, initial=0)):
+            self._look_at_s += 2 * _LOOK_INTERVAL_S * (len(self._flows_px) == _LOOKS)
+            return held
+        shift = self._flows_px[-1][best] / landmarks.layout.px_per_unit
+        return self._restarted(frame, held, pose @ translation(*shift), np.minimum(apart[best] / 10, MAX_UNREST))
+
+    def _restarted(self, frame: Prepared, held: Sighting, guess: Array, unrest: Array) -> Sighting:
+        """Read again from `guess` with each landmark's `unrest` as given, and keep those weights if that works."""
+        landmarks = self._anchors.prepared(held.anchor).landmarks
+        assert landmarks
+        relearnt = held.anchor.unrest.copy()
+        relearnt[landmarks.cells] = unrest
+        reading = landmarks.read(frame.view.luma, guess, relearnt, turning=True)
+        if reading is None:
+            return held
+        held.anchor.unrest[:] = relearnt
+        return replace(held, match=Match("landmarks", reading.fit, reading))

@@ -1,0 +1,65 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from hypothesis import settings
+
+from benchmarks import rig
+from benchmarks.scenarios import encode
+from daemon.config.site import Mqtt
+from tests.support import SIZE, shot
+
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def parts(tmp_path):
+    """Makes real parts, and ends them with the test."""
+    with ExitStack() as stack:
+
+        def make(kind, *arguments):
+            return stack.enter_context(closing(kind(*(arguments or [tmp_path]))))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Two minutes of a camera that stands still, `pan` pixels from its first aim."""
+    folder = tmp_path_factory.mktemp("clips")
+
+    def clip(pan=0, size=SIZE, codec="libx264"):
+        path = folder / f"{pan}-{size[0]}-{codec}.mp4"
+        if not path.exists():
+            encode((shot(pan, size=size) for _ in range(10)), folder / "short.mp4", size, 10, codec)
+            rig.repeat(folder / "short.mp4", path, 120)
+        return path
+
+    return clip
+
+
+@pytest.fixture
+def camera(parts, clips):
+    server = parts(rig.RtspServer)
+    server.start(clips())
+    return server
+
+
+@pytest.fixture
+def broker(parts):
+    made = parts(rig.Broker)
+    made.start()
+    return made
+
+
+@pytest.fixture
+def subscriber(parts, broker):
+    return parts(rig.Subscriber, Mqtt(port=broker.port))
+
+
+@pytest.fixture
+def daemon(parts, camera, broker):
+    """Configured, and not yet started."""
+    made = parts(rig.Daemon)
+    made.configure(source={"url": camera.url}, mqtt={"port": broker.port}, events={"lost_after_s": 1, "settle_s": 0.5})
+    return made

@@ -1,0 +1,167 @@
+import json
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from daemon.camera import Camera
+from daemon.errors import UserError
+from daemon.sources.frame import Frame
+from daemon.sources.pictures import read_picture
+from daemon.state import history
+from daemon.state.store import FILES, Store
+from tests.support import error_px, frame, pose, site
+
+FIXTURE = Path(__file__).parent.parent / "fixtures/store-v1"
+
+
+def reopened(folder):
+    store = Store(folder)
+    store.mend()
+    return Camera(site(), store, None)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The id of a reference in `tmp_path`."""
+    return reopened(tmp_path).process(frame(0)).fields["reference_id"]
+
+
+def test_drift_while_the_daemon_was_off_is_reported(tmp_path, stored):
+    fields = reopened(tmp_path).process(frame(0, 30, 10, 2)).fields
+    assert fields["reference_id"] == stored and error_px(fields["H"], pose(30, 10, 2)) < 0.3
+
+
+def test_a_smeared_first_frame_is_not_the_reference(tmp_path):
+    camera = reopened(tmp_path)
+    assert (
+        camera.process(Frame(frame(0).view, 0, intact=False)).fields["reason"] == "no_anchor" and camera.epoch is None
+    )
+
+
+def test_kill_9_at_200_random_moments_never_loses_the_reference(tmp_path, stored):
+    rng, view = np.random.default_rng(0), frame(0, size=(320, 180)).view
+    for delay_s in rng.uniform(0, 0.03, 200):
+        camera = reopened(tmp_path)
+        assert camera.epoch.reference_id == stored
+        if (child := os.fork()) == 0:
+            try:
+                for _ in count():
+                    camera.tracker.adopt(view, "age", error=0.01)
+                    camera.save()
+            finally:
+                os._exit(1)
+        time.sleep(delay_s)
+        os.kill(child, signal.SIGKILL)
+        assert os.waitpid(child, 0)[1] == signal.SIGKILL
+    assert reopened(tmp_path).epoch.memory.next_id > 20 and not list(tmp_path.glob("*damaged*"))
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "empty": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:50_000]),
+    "flipped": flip_a_byte,
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("damage", [*DAMAGE.values(), Path.unlink], ids=[*DAMAGE, "gone"])
+def test_either_copy_is_rebuilt_from_the_other(tmp_path, stored, damage, name):
+    for each in (name, *set(FILES) - {name}):
+        damage(tmp_path / each)
+        assert reopened(tmp_path).epoch.reference_id == stored
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_two_damaged_copies_are_refused_and_left_alone(tmp_path, stored, damage):
+    for name in FILES:
+        damage(tmp_path / name)
+    before = [(tmp_path / name).read_bytes() for name in FILES]
+    with pytest.raises(UserError, match="anchor restore"):
+        reopened(tmp_path)
+    assert before == [(tmp_path / name).read_bytes() for name in FILES]
+
+
+def test_a_newer_format_is_refused(tmp_path, stored):
+    with closing(sqlite3.connect(tmp_path / FILES[0])) as file:
+        file.execute("PRAGMA user_version = 99")
+    with pytest.raises(UserError, match="newer framedrift"):
+        Store(tmp_path)
+
+
+class FullDisk:
+    """No file may be written past its first kilobyte."""
+
+    def __enter__(self):
+        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, self.limits[1]))
+
+    def __exit__(self, *_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)
+
+
+def test_on_a_full_disk_tracking_goes_on_and_the_store_catches_up(tmp_path, stored):
+    camera, moved = reopened(tmp_path), frame(0, 60)
+    with FullDisk():
+        result = camera.process(moved)
+    assert result.estimate.changes and result.estimate.reason is None and not camera.store.healthy
+    assert reopened(tmp_path).epoch.reference_id == stored
+    camera.process(frame(100, 60))
+    assert camera.store.healthy and len(reopened(tmp_path).epoch.memory.anchors) == 2
+
+
+def test_a_reference_that_cannot_be_stored_is_not_published(tmp_path):
+    camera, first = reopened(tmp_path), frame(0)
+    with FullDisk():
+        result = camera.process(first)
+    assert result.fields["reason"] == "no_anchor"
+    assert camera.process(frame(20)).fields["reference_id"] == reopened(tmp_path).epoch.reference_id
+
+
+def test_a_version_1_store_opens_whole(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
+    expected, camera = json.loads((FIXTURE / "expected.json").read_text()), reopened(tmp_path)
+    assert (camera.epoch.number, camera.epoch.reference_id, camera.epoch.listing()) == (
+        2,
+        expected["reference_id"],
+        expected["anchors"],
+    )
+    assert camera.store.load(1).reference_id == expected["earlier_id"]
+    assert error_px(camera.process(read_picture(FIXTURE / "later.jpg")).fields["H"], expected["H"], (320, 180)) < 0.3
+    assert [entry.kind for entry in history.History(tmp_path).waiting] == ["result", "event"]
+
+
+def test_the_history_is_bounded_keeps_every_event_and_owes_in_order(tmp_path):
+    record = history.History(tmp_path)
+    for index in range(100_000):
+        event = index % 1000 == 0
+        record.add("event" if event else "result", f"{index}{'e' * event}", owed=index > 50_000, routine=not event)
+        if index % 5000 == 4999:
+            record.flush(force=True)
+    record.delivered(95_000)
+    record.flush(force=True)
+    kept = list(history.recorded(tmp_path))
+    assert len(kept) < 15_000 and sum(text.endswith("e") for text in kept) == 100
+    assert [entry.id for entry in history.History(tmp_path).waiting] == list(range(95_001, 100_001))
+
+
+def test_a_damaged_history_costs_only_the_history(tmp_path):
+    (tmp_path / history.FILE).write_bytes(b"rubbish" * 1000)
+    record = history.History(tmp_path)
+    record.add("event", "new", owed=True)
+    record.flush()
+    assert list(history.recorded(tmp_path)) == ["new"]

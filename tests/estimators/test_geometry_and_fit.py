@@ -1,0 +1,85 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from estimators import features, geometry, phase
+from estimators.fit import Layout, motion_of, refit
+from tests.support import SIZE, shot
+
+pans = st.floats(-0.3, 0.3)
+
+
+@given(pans, pans, st.floats(-20, 20), st.integers(100, 5000))
+def test_pixels_and_units_describe_one_motion(pan, tilt, roll, width):
+    size, turn = (width, width * 3 // 4), geometry.rotation(pan, tilt, roll)
+    back = geometry.in_units(geometry.in_pixels(turn, size, size), size, size)
+    assert geometry.distance(back, turn, geometry.corners(size)) < 1e-9
+
+
+@given(pans, pans, st.floats(-20, 20), st.floats(1, 5))
+def test_a_turn_has_no_zoom_stretch_or_shear(pan, tilt, roll, focal):
+    motion = motion_of(geometry.rotation(pan, tilt, roll, focal))
+    assert np.allclose(motion[3:6], 0, atol=1e-9)
+    assert np.allclose(motion[6:], -motion[:2] / focal**2, atol=1e-9)
+
+
+def test_drift_describes_the_centre_roll_and_scale():
+    similarity = np.vstack([cv2.getRotationMatrix2D((319.5, 179.5), -2, 1.1), [0, 0, 1]])
+    drift = geometry.drift(geometry.in_units(geometry.translation(7, -3) @ similarity, SIZE, SIZE), SIZE, SIZE)
+    assert (drift.x_px, drift.y_px, drift.roll_deg, drift.scale) == pytest.approx((7, -3, 2, 1.1))
+
+
+@pytest.mark.parametrize(
+    "bad", [np.diag([-1.0, 1, 1]), np.full((3, 3), np.nan), np.array([[1, 0, 0], [0, 1, 0], [2.0, 0, 1]])]
+)
+def test_mirrors_folds_and_nans_are_implausible(bad):
+    assert not geometry.plausible(bad, SIZE)
+
+
+@pytest.mark.parametrize("outliers", [0.1, 0.3, 0.5, 0.7, 0.9])
+def test_ransac_recovers_a_homography_among_outliers(outliers):
+    rng, truth = np.random.default_rng(1), np.array([[0.95, 0.1, 0.05], [-0.08, 1.02, -0.03], [0.04, -0.06, 1]])
+    anchor = rng.uniform(-1, 1, (600, 2))
+    frame = geometry.project(truth, anchor) + rng.normal(0, 0.3 / 320, anchor.shape)
+    frame[: round(600 * outliers)] = rng.uniform(-1, 1, (round(600 * outliers), 2))
+    found = features.consensus(features.Matches(anchor, frame, 3 / 320), 12, iterations=100_000)
+    assert geometry.distance(found, truth, geometry.corners((640, 640))) * 320 < 0.5
+
+
+@pytest.mark.parametrize("count", [0, 3, 100])
+def test_ransac_refuses_too_few_or_collinear_points(count):
+    line = np.linspace(-1, 1, count)[:, None] * [1, 0.4] + np.random.default_rng(0).normal(0, 1e-3, (count, 2))
+    assert features.consensus(features.Matches(line, line + 0.01, 3 / 320), 4) is None
+
+
+@pytest.mark.parametrize("size", [(320, 180), (321, 179)])
+@pytest.mark.parametrize("shift", [(0.5, 0), (-0.5, 0.5), (7.25, -3.5)])
+def test_phase_correlation_keeps_half_pixels_small_at_any_size(size, shift):
+    grey = cv2.cvtColor(shot(), cv2.COLOR_BGR2GRAY)
+    moved = cv2.warpPerspective(grey, geometry.translation(*shift), SIZE, flags=cv2.INTER_LANCZOS4)
+    fixed, moving = (phase.spectrum(each[100 : 100 + size[1], 100 : 100 + size[0]]) for each in (grey, moved))
+    found = phase.correlate(fixed, moving)
+    assert (found.x_px, found.y_px) == pytest.approx(shift, abs=0.1)
+
+
+def fitted(points, truth, noise_px, seed):
+    layout = Layout(points, np.tile(np.eye(2), (len(points), 1, 1)), SIZE)
+    shifts = (geometry.project(truth, points) - points) * 320 + np.random.default_rng(seed).normal(
+        0, noise_px, points.shape
+    )
+    fit = refit(geometry.IDENTITY, layout, layout.whiten(shifts), np.ones(len(points)), (30, 1, 0.5), turning=True)
+    return geometry.distance(fit.anchor_to_frame, truth, geometry.corners(SIZE)) * 320, fit.error * 320
+
+
+def test_a_strip_of_horizon_gives_good_corners_and_a_true_bound():
+    points = np.random.default_rng(0).uniform([-0.9, -0.03], [0.9, 0.03], (60, 2))
+    errors, bounds = np.array([fitted(points, geometry.rotation(0.02, 0.005, 0.3), 0.2, seed) for seed in range(40)]).T
+    assert np.median(errors) < 0.4
+    assert np.mean(errors < bounds) >= 0.95
+
+
+def test_data_that_contradict_the_prior_prevail():
+    points = np.random.default_rng(0).uniform([-0.9, -0.5], [0.9, 0.5], (200, 2))
+    assert fitted(points, np.array([[1.01, 0.004, 0], [0, 0.995, 0], [0.003, 0, 1]]), 0.05, 0)[0] < 0.06

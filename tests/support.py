@@ -1,0 +1,73 @@
+"""Pictures with known poses, and the command line as a user runs it."""
+
+import json
+import subprocess
+from functools import cache
+
+import cv2
+import numpy as np
+
+from benchmarks.rig import FRAMEDRIFT
+from daemon.config.loading import load_for_footage
+from daemon.simulator.camera import Conditions, SimulatedCamera
+from daemon.sources.frame import Frame
+from estimators.geometry import corners_px, distance
+from estimators.view import View
+
+SIZE = 640, 360
+
+
+@cache
+def lens(seed=0):
+    return SimulatedCamera(SIZE, seed)
+
+
+def pose(pan=0, tilt=0, roll=0):
+    return lens().turn(pan, tilt, roll)
+
+
+def shot(pan=0, tilt=0, roll=0, *, seed=0, size=SIZE, **conditions):
+    return cv2.resize(
+        lens(seed).shoot(Conditions(pose(pan, tilt, roll), **conditions)), size, interpolation=cv2.INTER_AREA
+    )
+
+
+def view(*arguments, **conditions):
+    return View.of(shot(*arguments, **conditions))
+
+
+def frame(clock_s, *arguments, **conditions):
+    return Frame(view(*arguments, **conditions), clock_s)
+
+
+def site(**sections):
+    return load_for_footage(None, sections)
+
+
+def error_px(found, truth, size=SIZE):
+    return distance(np.array(found, float), np.array(truth, float), corners_px(tuple(size)))
+
+
+def write_pictures(folder, pans, name="img{}.jpg"):
+    for index, pan in enumerate(pans, 1):
+        path = folder / name.format(index)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        cv2.imwrite(str(path), shot(pan))
+    return folder
+
+
+def run(*arguments, status=0, **options):
+    done = subprocess.run([*FRAMEDRIFT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def refusal(*arguments):
+    """The one line with which a command refuses."""
+    lines = run(*arguments, status=2).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+def analyze(*arguments):
+    return [json.loads(line) for line in run("analyze", *arguments).stdout.splitlines()]
