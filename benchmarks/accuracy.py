@@ -1,4 +1,4 @@
-"""Accuracy beside the peers: on the simulator, or on FOOTAGE from cameras that stood still, with a known drift added."""
+"""Accuracy beside the peers: on the simulator, or on FOOTAGE from still cameras with a known drift added."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def simulated(name: str, seed: int, count: int, photograph: Path | None) -> Clip
 
 
 def drifted(source: Path, seed: int) -> Clip:
-    """The middle of each picture, clear of its captions, seen by a camera that turns. The camera's own motion is noise."""
+    """The middle of each picture, clear of its captions, seen by a camera that turns. Real motion is noise."""
     footage, heading = open_footage(source), 2.4 * (seed + 1)
     for index, frame in enumerate(footage):
         if frame.view:

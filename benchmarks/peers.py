@@ -92,7 +92,7 @@ class LucasKanade(Peer):
         homography, inliers = cv2.findHomography(found[ok[:, 0] > 0], self._corners[ok[:, 0] > 0], cv2.RANSAC, 3)
         if homography is None or inliers.sum() < 0.25 * len(self._corners):
             return None
-        self._last = homography
+        self._last = np.asarray(homography, float)
         return homography
 
 

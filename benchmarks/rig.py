@@ -117,7 +117,8 @@ class Broker(Part):
     def start(self, settings: str = "allow_anonymous true") -> None:
         path = self.folder / f"mosquitto-{self.port}.conf"
         path.write_text(
-            f"user {getpass.getuser()}\npersistence true\npersistence_location {self.folder}/\nlistener {self.port} 127.0.0.1\n{settings}\n"
+            f"user {getpass.getuser()}\npersistence true\npersistence_location {self.folder}/\n"
+            f"listener {self.port} 127.0.0.1\n{settings}\n"
         )
         self._spawn([tool("mosquitto"), "-c", str(path)])
 

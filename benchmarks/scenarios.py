@@ -87,6 +87,7 @@ def encode(frames: Iterable[Array], path: Path, size: Size, fps: int = FPS, code
         "preset": "veryfast",
         "g": str(2 * fps),
         "bf": "0",
+        "slices": "2",
         "x265-params": "log-level=0:bframes=0:open-gop=0",
     }
     with av.open(str(path), "w") as container:

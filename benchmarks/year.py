@@ -95,9 +95,16 @@ def main(days: int, seed: int) -> None:
         errors = np.array(year.errors_px)
         quarters = ", ".join(f"{np.nanmedian(part):.2f}" for part in np.array_split(errors, 4))
         return [
-            story, f"{np.mean(errors < 3):.1%}", quarters, f"{np.nanmax(errors[-14:]):.2f}", f"{np.nanmax(errors):.2f}",
-            f"{np.mean(errors <= year.bounds_px):.0%}", year.changes["added"], year.most_anchors, f"{year.store_bytes / 1e6:.0f}",
-        ]  # fmt: skip
+            story,
+            f"{np.mean(errors < 3):.1%}",
+            quarters,
+            f"{np.nanmax(errors[-14:]):.2f}",
+            f"{np.nanmax(errors):.2f}",
+            f"{np.mean(errors <= year.bounds_px):.0%}",
+            year.changes["added"],
+            year.most_anchors,
+            f"{year.store_bytes / 1e6:.0f}",
+        ]
 
     header = (
         "story",

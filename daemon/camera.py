@@ -29,11 +29,13 @@ class Camera:
         self.site, self.store, self._model = site, store, model
         self.epoch: Epoch | None = store.load() if store else None
         self.watch, self._maker = Watch(), ResultMaker()
-        self.tracker = Tracker(site, self.epoch and self.epoch.memory, model)
+        self.tracker = Tracker(site, self.epoch.memory if self.epoch else None, model)
         self.events: list[Event] = []
         """Raised and not yet sent."""
         self.latest: Result | None = None
         self.named_id: str | None = None
+        self.remembered_id: str | None = None
+        self._broker_heard = False
         self._save_at_s: float | None = None
         self._retry_at_s = -math.inf
         self.configure(site)
@@ -43,7 +45,7 @@ class Camera:
         named = read_picture(site.reference) if site.reference else None
         if named and self.epoch is None:
             self.begin(self.new_epoch(named, site, "site_file"))
-        self.site, self.named_id = site, named and picture_id(named.encoded or b"")
+        self.site, self.named_id = site, picture_id(named.encoded or b"") if named else None
         self.tracker = self.tracker.retuned(site)
         if self.epoch and self.mismatched and not self.epoch.expected_id:
             log.warning("%s is not the stored reference; `framedrift anchor reset` makes it so", site.reference)
@@ -86,16 +88,22 @@ class Camera:
         return not (self.store and self.epoch) or self.store.save(self.epoch)
 
     def announce(self, name: str, **detail: object) -> None:
-        self.events.append(Event(name, detail, self.epoch and self.epoch.reference_id))
+        self.events.append(Event(name, detail, self.epoch.reference_id if self.epoch else None))
 
     def broker_remembers(self, reference_id: str | None) -> None:
         """Hear which reference subscribers last knew. A box with a new SD card must not quietly start another."""
+        self._broker_heard, self.remembered_id = True, reference_id
         if self.epoch and not self.epoch.vouched:
-            self.epoch.vouched = True
-            if reference_id not in (None, self.epoch.reference_id):
-                self.epoch.expected_id = reference_id
-                log.error("the broker knows the reference %s; run `framedrift anchor restore` or `reset`", reference_id)
+            self._vouch(self.epoch)
             self.save()
+
+    def _vouch(self, epoch: Epoch) -> None:
+        epoch.vouched = self._broker_heard
+        if self.remembered_id not in (None, epoch.reference_id):
+            epoch.expected_id = self.remembered_id
+            log.error(
+                "the broker knows the reference %s; run `framedrift anchor restore` or `reset`", epoch.expected_id
+            )
 
     def process(self, frame: Frame) -> Result:
         started_s, sighting = time.perf_counter(), None
@@ -119,6 +127,7 @@ class Camera:
         """Store new anchors at once, and what is learnt about them every hour."""
         if self.epoch is None and self.tracker.memory.anchors:
             epoch = self._epoch_of(frame, self.tracker.memory)
+            self._vouch(epoch)
             if self.store and not self.store.save(epoch):
                 # Coordinates that a restart would change are worse than none.
                 self.tracker, self._retry_at_s = (
@@ -127,6 +136,8 @@ class Camera:
                 )
                 return Estimate(estimate.size, "no_anchor")
             self.epoch = epoch
+            if self.mismatched:
+                return Estimate(estimate.size, "reference_mismatch")
             log.info("the reference is %s (epoch %d)", epoch.reference_id, epoch.number)
         elif self.epoch:
             if self._save_at_s is None:

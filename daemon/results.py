@@ -30,8 +30,8 @@ REASONS = {
     "no_match": "The view matches no anchor. The camera may have been turned, or the scene has changed beyond knowing.",
     "conflict": "The view fits in more than one place, as identical rows can. Get something unique into the picture.",
     "no_anchor": "There is no reference yet, or it could not be stored. Check the disk.",
-    "view_changed": "The picture has another shape than the reference. Set the camera back, or tie or reset the anchor.",
-    "reference_mismatch": "Another reference is expected than the one stored here. Restore a backup, or reset the anchor.",
+    "view_changed": "The picture has changed shape. Set the camera back, or tie or reset the anchor.",
+    "reference_mismatch": "The stored reference is not the expected one. Restore a backup, or reset the anchor.",
     "stopped": "The daemon has stopped.",
 }
 

@@ -31,6 +31,7 @@ from daemon.state.store import Store
 from daemon.supervisor import Supervisor
 
 _TICK_S = 0.2
+_BROKER_WAIT_S = 1.5
 _SILENCE_REPEAT_S = 1.0
 
 
@@ -90,13 +91,18 @@ class Service:
         if site.web:
             yield Web(site.web, self.camera)
         history = History(site.state_folder)
-        self.mqtt = site.mqtt and Mqtt(site.mqtt, self.camera, history)
+        self.mqtt = Mqtt(site.mqtt, self.camera, history) if site.mqtt else None
         yield Recorder(history, self.camera, self.mqtt)
         if self.mqtt:
             yield self.mqtt
         yield Snapshots(self.camera)
 
     def _frames(self) -> Iterator[Frame | None]:
+        # A moment for the broker, so that the first results are sent live and under the right reference.
+        waited_until_s = time.monotonic() + _BROKER_WAIT_S
+        while self.mqtt and not self.mqtt.live and not self._stopping and time.monotonic() < waited_until_s:
+            self.feed.link.stop.wait(0.02)
+            yield None
         served_at_s = said_at_s = heard_at_s = time.monotonic()
         while not self._stopping:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()

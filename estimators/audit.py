@@ -35,14 +35,19 @@ class Audit:
     feature_span: float = 1.0
     dissent: Array | None = None
     """Another homography that the features would rather have."""
+    share: float = 1.0
+    """Of the landmarks that agreed on the audited frame."""
 
 
 def span(points: Array, chosen: Array, offered: Array) -> float:
-    """How much of the width or height of the `offered` points the `chosen` ones cover, whichever is less."""
+    """How much of the width or height of the `offered` points the `chosen` ones cover, whichever is less.
+
+    It compares deviations, since one chance match would stretch a bounding box.
+    """
     if np.count_nonzero(chosen) < 2:
         return 0.0
-    inner, outer = (cv2.boundingRect((points[which] * 1000).astype(np.int32)) for which in (chosen, offered))
-    return min(1.0, inner[2] / max(1, outer[2]), inner[3] / max(1, outer[3]))
+    inner, outer = (cv2.meanStdDev(points[None], mask=which.view(np.uint8)[None])[1] for which in (chosen, offered))
+    return min(1.0, float((inner / (outer + 1e-9)).min()))
 
 
 def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: bool) -> Audit:
@@ -68,8 +73,8 @@ def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: 
     dirty_lens, bend = _flaws(anchor, frame, sighting) if sighting.share < 0.8 else (False, 0.0)
     shift = phase_shift(anchor, frame)
     return Audit(
-        shift and shift.response, inlier_ratio, photometric, light_change, frame.infrared,
-        dirty_lens, bend, feature_share, feature_span, dissent,
+        shift.response if shift else None, inlier_ratio, photometric, light_change, frame.infrared,
+        dirty_lens, bend, feature_share, feature_span, dissent, sighting.share,
     )  # fmt: skip
 
 

@@ -52,7 +52,7 @@ class Proposal:
 def perturbed(picture: Array, options: Ensemble, rng: np.random.Generator) -> Array:
     """(members, 3, height, width) floats: the picture itself, then its copies under other gamma, gain and tone."""
     count = options.members
-    gamma = np.exp(rng.uniform(*np.log(options.gamma), (count, 1, 1)))
+    gamma = np.exp(rng.uniform(np.log(options.gamma[0]), np.log(options.gamma[1]), (count, 1, 1)))
     gain = rng.uniform(*options.brightness, (count, 1, 1)) * rng.uniform(*options.tone, (count, 3, 1))
     gamma[0], gain[0] = 1, 1
     tables = np.clip(np.linspace(0, 1, 256) ** gamma * gain, 0, 1).astype(np.float32)
@@ -65,7 +65,7 @@ def member_homographies(output: Array, seen: Array) -> Array:
     output = output.astype(float)
     flow, spread = output[..., :2] * (2 / SIDE_PX), output[..., 2] * (2 / SIDE_PX)
     landing = _CELLS + flow
-    rows = np.zeros((len(output), len(_CELLS), 2, 8))
+    rows: Array = np.zeros((len(output), len(_CELLS), 2, 8))
     rows[:, :, 0, :3] = rows[:, :, 1, 3:6] = np.c_[_CELLS, np.ones(len(_CELLS))]
     rows[..., 6:] = -landing[..., None] * _CELLS[:, None]
     rows, flow = rows.reshape(len(output), -1, 8), flow.reshape(len(output), -1, 1)

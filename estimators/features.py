@@ -58,7 +58,7 @@ def match(anchor: Keypoints, frame: Keypoints, options: Features, every: int = 1
     kind, norm = (cv2.CV_32S, cv2.NORM_HAMMING) if frame.descriptors.dtype == np.uint8 else (cv2.CV_32F, cv2.NORM_L2)
     distances, nearest = cv2.batchDistance(anchor.descriptors[::every], frame.descriptors, kind, normType=norm, K=2)
     distinct = distances[:, 0] < options.ratio_test * distances[:, 1]
-    return Matches(points[distinct], frame.points[nearest[distinct, 0]], gate)
+    return Matches(points[distinct], frame.points[nearest[distinct, 0].astype(int)], gate)
 
 
 def consensus(matches: Matches, min_inliers: int, iterations: int = 2000) -> Array | None:

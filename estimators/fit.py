@@ -76,7 +76,8 @@ class Layout:
         voters = np.argsort(-weights * np.abs(np.linalg.det(self.whitening)))[: 2 * _CANDIDATES : 2]
         candidates = np.linalg.solve(self.whitening[voters], shifts_px.T[voters, :, None])[:, :, 0]
         misses = np.square(shifts_px.T[:, :, None] - self.whitening @ candidates.T).sum(1)
-        return np.asarray(candidates[(weights @ tightness(misses)).argmax()])
+        expected = 1 + tightness(np.square(candidates).sum(1) / 4)  # the crest of a wave is tight too, but elsewhere
+        return np.asarray(candidates[(weights @ tightness(misses) * expected).argmax()])
 
 
 def tightness(squared_px: Array) -> Array:
@@ -108,7 +109,8 @@ def refit(
 ) -> Fit | None:
     """Correct `anchor_to_frame` by the whitened shifts seen under it, with Geman-McClure weights at each scale.
 
-    `turning` applies the prior, and `start_px` is a common shift to start from. None means that too few points have weight.
+    `turning` applies the prior, and `start_px` is a common shift to start from.
+    None means that too few points have weight.
     """
     jacobians = layout.jacobians
     residuals = shifts_px if start_px is None else shifts_px - (layout.whitening @ start_px).T

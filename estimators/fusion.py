@@ -78,7 +78,7 @@ def flawed(raised: tuple[str, ...]) -> bool:
 def grade(
     audit: Audit, consistency: float | None, raised: tuple[str, ...], within_tolerance: bool, limits: Thresholds
 ) -> Grade:
-    """Every signal that did not abstain must pass for `high`. Phase and flow only veto that; features count for more."""
+    """Every signal that did not abstain must pass for `high`. Features count for more than phase and flow."""
 
     def fails(value: float | None, threshold: float) -> bool:
         return value is not None and value <= threshold

@@ -44,7 +44,7 @@ def to_units(size: Size) -> Array:
 
 @lru_cache(64)
 def corners_px(size: Size) -> Array:
-    return np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (np.array(size) - 1.0)
+    return np.asarray([[0, 0], [1, 0], [1, 1], [0, 1]] * (np.array(size) - 1.0))
 
 
 @lru_cache(64)

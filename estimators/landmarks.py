@@ -218,9 +218,10 @@ class Landmarks:
             float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
         )
         mismatch = 1 - float(correlations @ agreeing) / count
+        error = math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), 4 * flow * (1 - consistency))
         return Reading(
-            replace(fit, error=math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), 4 * flow * (1 - consistency))),
-            self.points, self.cells, visible, matched, agreeing, correlations, amplitudes / self._contrast,
+            replace(fit, error=error), self.points,
+            self.cells, visible, matched, agreeing, correlations, amplitudes / self._contrast,
             share=count / np.count_nonzero(visible),
             support=float(static @ agreeing / (static @ visible)),
             mismatch=mismatch,

@@ -81,7 +81,7 @@ def _by_phase(a: View, b: View, settings: Settings) -> _Guess | None:
 
 def _by_network(a: View, b: View, settings: Settings, model: ensemble.Model | None) -> _Guess | None:
     proposal = ensemble.propose(model, a, b, settings.ensemble) if model else None
-    return proposal and _Guess("cnn", proposal.anchor_to_frame, proposal.error)
+    return _Guess("cnn", proposal.anchor_to_frame, proposal.error) if proposal else None
 
 
 def _guesses(a: Prepared, b: Prepared, model: ensemble.Model | None) -> Iterator[tuple[str, Array]]:
@@ -123,7 +123,7 @@ def align(
             "features": lambda: _by_features(a, b, settings),
             "phase": lambda: _by_phase(a, b, settings),
             "cnn": lambda: _by_network(a, b, settings, model),
-        }[method]()  # type: ignore[no-untyped-call]
+        }[method]()
     except verify.Conflict:
         return Alignment(None, method, reason="conflict")
     if found is None:

@@ -48,7 +48,7 @@ class Prepared:
 
     def read(self, frame: Prepared, guess: Array) -> Reading | None:
         """What this picture's landmarks make of a frame."""
-        return self.landmarks and self.landmarks.read(frame.view.luma, guess, self.unrest, self.turning)
+        return self.landmarks.read(frame.view.luma, guess, self.unrest, self.turning) if self.landmarks else None
 
     @cached_property
     def usable(self) -> Array:

@@ -121,7 +121,10 @@ class Search:
             reading = prepared.read(frame, guess) if anchor.tied else None
             if reading and reading.share > 0.3:
                 met.append(self.sighting(anchor, verify.Match("landmarks", reading.fit, reading)))
-            elif thorough and (verdict := verify.judge(prepared, frame, guess, expected=True)):
-                if anchor.tied or not list(verify.rivals(prepared, frame, verdict.fit.anchor_to_frame)):
-                    met.append(self.polished(anchor, frame, verdict, "structure", guess))
+            elif (
+                thorough
+                and (verdict := verify.judge(prepared, frame, guess, expected=True))
+                and (anchor.tied or not list(verify.rivals(prepared, frame, verdict.fit.anchor_to_frame)))
+            ):
+                met.append(self.polished(anchor, frame, verdict, "structure", guess))
         return met

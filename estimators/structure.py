@@ -51,7 +51,7 @@ class Verdict:
     correlations: Array
     """Of every tile, at the fitted place."""
     evidence: Array
-    """What each tile adds to the case: from 0 for a chance correlation to 1 for a certain one, less where tiles overlap."""
+    """What each tile adds to the case: from 0 for chance to 1 for certainty, less where tiles overlap."""
 
     @property
     def strength(self) -> float:
@@ -129,6 +129,7 @@ class Tiles:
         gate_px = _GATE_PX + _GATE_PER_PX_MOVED * scale_px * min(
             0.5, float(np.hypot(*anchor_to_frame[:2, 2] / anchor_to_frame[2, 2]))
         )
+        fit = None
         for _ in range(2):
             shifts_px, heights, curvatures = _peaks_near(deviations, lags_px, math.ceil(gate_px))
             peaked = heights > 0.65 * options.peak_deviations
@@ -142,6 +143,7 @@ class Tiles:
             lags_px = (
                 project(np.linalg.solve(anchor_to_frame, fit.anchor_to_frame), self.points) - self.points
             ) * scale_px
+        assert fit
         agreeing = peaked & (lengths(shifts_px - lags_px) < gate_px)
         correlations = np.where(agreeing, heights * chance, _at(surfaces, lags_px))
         # A straight edge or a codec's block grid peaks in many places, and so proves little about any one.

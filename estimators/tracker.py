@@ -94,7 +94,7 @@ class Tracker:
             Audit(infrared=frame.infrared),
             self._clock_s + self.settings.tracking.audit_interval_s,
         )
-        itself = self._track and self._track.follow(frame, jumps=False)
+        itself = self._track.follow(frame, jumps=False) if self._track else None
         if itself is None:  # its landmarks were too faint even to match themselves
             self.memory.anchors.clear()
             self.memory.next_id, self._upkeep.changes, self._reason = 1, [], frame.flatness
@@ -107,6 +107,8 @@ class Tracker:
             return self._retries.search_due(view, self._clock_s)
         if self._clock_s >= self._audit_at_s or self._audit.bend:
             return True
+        if self._audit.dirty_lens and trusted.share > 1.2 * self._audit.share:
+            return True
         return self._clock_s >= self._outgrow_at_s and self._upkeep.left_behind(trusted, view) is not None
 
     def _inspect(self, frame: Prepared, followed: Sighting | None, trusted: Sighting | None) -> Estimate:
@@ -118,6 +120,7 @@ class Tracker:
             found = kept or self._locate(frame, followed, trusted if trusted and not trusted.anchor.tied else None)
             if found is None:
                 return self._lost(frame)
+            found = self._ground.by_rest(frame, found)
             self._audit = audit(self.anchors.prepared(found.anchor), frame, found, with_features=routine)
             found = self.search.challenge(frame, found, self._audit.dissent, unbroken=routine and kept is not None)
         except Conflict:
@@ -129,7 +132,7 @@ class Tracker:
         if self._audit.bend:  # bent rows teach nothing, and no homography straightens them
             found = found.doubted(2.5 * self._audit.bend)
         elif found.anchor.tied:
-            found = self._ground.by_rigidity(frame, self._ground.by_rest(frame, found), self._clock_s)
+            found = self._ground.by_rigidity(frame, found, self._clock_s)
             if routine:
                 self._upkeep.learn_sensor(frame, found)
             found = self._settle(frame, found, trusted, thorough=kept is None)
@@ -156,7 +159,7 @@ class Tracker:
         ranked = self.anchors.ranked(view, [self._track.anchor] if self._track and self._continuous and hopeful else [])
         tied, pose = [anchor for anchor in ranked if anchor.tied], self.memory.frame_to_reference
         if tracking and self._track:
-            pose = followed.frame_to_reference if followed else pose @ inverse(self._track.motion)
+            pose = pose @ inverse(self._track.motion)
         near, far = retries.shortlist(tied, everything=not self._continuous)
         retries.searched(view, self._clock_s)
         found = self.search.find(frame, near, far, pose, self._clock_s)

@@ -11,7 +11,7 @@ import numpy as np
 from estimators import sensor, sweep
 from estimators.arrays import Array
 from estimators.fit import Fit
-from estimators.geometry import corners, distance, lengths, plausible, project, px_per_unit, size_of
+from estimators.geometry import IDENTITY, corners, distance, lengths, plausible, project, px_per_unit, size_of
 from estimators.landmarks import Reading
 from estimators.prepared import Prepared
 from estimators.structure import Tiles, Verdict, field_under
@@ -46,7 +46,11 @@ def judge(anchor: Prepared, frame: Prepared, guess: Array, expected: bool = Fals
     verdict = _judge(anchor, anchor.tiles, frame.clean, frame.usable, guess, expected)
     if verdict is None and expected and anchor.view.thumbnail.size < anchor.view.small.size / 2:
         # Where fog, glare or grain has taken the fine detail, the outlines may be left.
-        return _judge(anchor, anchor.coarse_tiles, frame.view.thumbnail, frame.coarse_usable, guess, expected)
+        verdict = _judge(anchor, anchor.coarse_tiles, frame.view.thumbnail, frame.coarse_usable, guess, expected)
+    if verdict and frame.detail < anchor.settings.quality.min_detail:
+        # With no scene in it, a picture still matches itself by the sensor's own fixed pattern.
+        moved = distance(verdict.fit.anchor_to_frame, IDENTITY, verdict.points[verdict.agreeing])
+        return None if moved * px_per_unit(anchor.tiles.size) < 0.3 and verdict.weak else verdict
     return verdict
 
 
@@ -143,5 +147,5 @@ def polish(anchor: Prepared, frame: Prepared, verdict: Verdict, method: str, gue
         and distance(reading.fit.anchor_to_frame, coarse.anchor_to_frame, outline)
         < 2 * (coarse.error + reading.fit.error) + 2 / unit_px
     ]
-    reading = max(readings, key=lambda each: each.support, default=None)
+    reading = max(readings, key=lambda each: each.tight, default=None)
     return Match(method, reading.fit if reading and reading.fit.error < coarse.error else coarse, reading, verdict)

@@ -44,7 +44,7 @@ def collage(rng: Generator, photographs: Sequence[Array]) -> Array:
         else:
             cv2.ellipse(shape, box, (1,), -1)
         if rng.random() < 0.25:
-            fill = cv2.resize(photographs[rng.integers(len(photographs))], (side, side))
+            fill = cv2.resize(photographs[int(rng.integers(len(photographs)))], (side, side))
         else:
             fill = cv2.add(picture // 8, (*(rng.uniform(0, 220) + rng.normal(0, 25, 3)), 0))
         cv2.copyTo(fill, shape, picture)

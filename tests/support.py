@@ -27,9 +27,8 @@ def pose(pan=0, tilt=0, roll=0):
 
 
 def shot(pan=0, tilt=0, roll=0, *, seed=0, size=SIZE, **conditions):
-    return cv2.resize(
-        lens(seed).shoot(Conditions(pose(pan, tilt, roll), **conditions)), size, interpolation=cv2.INTER_AREA
-    )
+    picture = lens(seed).shoot(Conditions(pose(pan, tilt, roll), **conditions))
+    return cv2.resize(picture, size, interpolation=cv2.INTER_AREA if size < SIZE else cv2.INTER_CUBIC)
 
 
 def view(*arguments, **conditions):

@@ -43,7 +43,8 @@ class Summary(Output):
         statuses = ", ".join(f"{count} {status}" for status, count in self._statuses.most_common())
         reasons = ", ".join(f"{count} {reason}" for reason, count in self._reasons.most_common())
         drift = f"; largest drift {self._max_drift_px:.1f} px" if self._reasons.total() < self._statuses.total() else ""
-        return f"{self._statuses.total()} frames in {time.monotonic() - self._started_s:.1f} s: {statuses}{f' ({reasons})' * bool(reasons)}{drift}"
+        reasons, seconds = f" ({reasons})" if reasons else "", time.monotonic() - self._started_s
+        return f"{self._statuses.total()} frames in {seconds:.1f} s: {statuses}{reasons}{drift}"
 
 
 def analyze(

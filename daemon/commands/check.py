@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import click
@@ -87,10 +86,12 @@ def bytes_a_month(site: Site, options: sections.Mqtt, frames_per_second: float) 
 def _traffic(site: Site, frames_per_second: float) -> str:
     if site.mqtt is None:
         return ""
-    megabytes = partial(bytes_a_month, site, frames_per_second=frames_per_second)
-    thrifty = site.mqtt.model_copy(update={"results": "changes"})
-    advice = f" ({megabytes(thrifty) / 1e6:,.0f} MB with `mqtt.results: changes`)" * (site.mqtt.results == "all")
-    return f"; {frames_per_second:.3g} frames a second make about {megabytes(site.mqtt) / 1e6:,.0f} MB a month of MQTT{advice}"
+    now, least = (
+        bytes_a_month(site, site.mqtt.model_copy(update={"results": mode}), frames_per_second) / 1e6
+        for mode in (site.mqtt.results, "changes")
+    )
+    advice = f" ({least:,.0f} MB with `mqtt.results: changes`)" if site.mqtt.results == "all" else ""
+    return f"; {frames_per_second:.3g} frames a second make about {now:,.0f} MB a month of MQTT{advice}"
 
 
 def _broker(site: Site) -> str:

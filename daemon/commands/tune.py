@@ -59,7 +59,7 @@ class Trial:
         )
 
     def __str__(self) -> str:
-        return f"held {self.held:.0%}, TRACKING {self.high:.0%}, wrong {self.wrong}, 95% of errors under {self.p95_px:.2f} px"
+        return f"held {self.held:.0%}, TRACKING {self.high:.0%}, wrong {self.wrong}, p95 error {self.p95_px:.2f} px"
 
 
 def _warp_at(share: float) -> Array:

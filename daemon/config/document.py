@@ -65,7 +65,7 @@ def _compose(path: Path) -> yaml.Node | None:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 1024} KB")
-        return yaml.compose(content, yaml.BaseLoader)  # type: ignore[no-any-return]
+        return yaml.compose(content, yaml.BaseLoader)
     except OSError as error:
         raise UserError(f"cannot read {path}: {cause(error)}") from None
     except RecursionError:

@@ -51,12 +51,12 @@ def reference() -> str:
         "that is not marked as needing a restart. [Configure](configuration.md) explains the file.",
     ]
     for section, table in rows.items():
-        restart = ["Needs a restart. `null` in place of the section turns it off.", ""] * (section in RESTART_KEYS)
+        note = ["Needs a restart. `null` in place of the section turns it off.", ""] * (section in RESTART_KEYS)
         lines += [
             "",
             f"## {section or 'Top level'}",
             "",
-            *restart,
+            *note,
             "| key | default | allowed | effect |",
             "| --- | --- | --- | --- |",
             *table,

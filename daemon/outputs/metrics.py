@@ -83,7 +83,11 @@ class Metrics(Output, Collector):
             "Mean motion left on static landmarks after correction.",
             estimate.flow_residual_px,
         )
-        yield "drift_pixels", "Largest corner movement from the reference.", estimate.drift and estimate.drift.max_px
+        yield (
+            "drift_pixels",
+            "Largest corner movement from the reference.",
+            estimate.drift.max_px if estimate.drift else None,
+        )
         yield (
             "unacknowledged_drift_pixels",
             "Largest corner movement since the last acknowledgement.",
@@ -111,10 +115,10 @@ class Metrics(Output, Collector):
         yield (
             "store_healthy",
             "1 while both copies of the anchors can be written.",
-            camera.store and camera.store.healthy,
+            camera.store.healthy if camera.store else None,
         )
         yield "anchors", "Anchors in the present epoch.", len(camera.tracker.memory.anchors)
-        yield "epoch", "The number of the present reference.", camera.epoch and camera.epoch.number
+        yield "epoch", "The number of the present reference.", camera.epoch.number if camera.epoch else None
         yield "model_info", "The network's provider.", ("provider", {service.network.provider or "none": 1})
         yield "build_info", "The version of framedrift.", ("version", {self._version: 1})
 
@@ -125,7 +129,11 @@ class Metrics(Output, Collector):
         yield "fallback_runs", "Times that the network was asked.", service.camera.tracker.search.fallback_runs
         yield "anchor_changes", "Anchors added, switched to or tied in.", ("reason", self._changes)
         yield "events", "Events raised.", ("event", self._events)
-        yield "mqtt_dropped", "Results not sent live, for want of a broker.", service.mqtt and service.mqtt.dropped
+        yield (
+            "mqtt_dropped",
+            "Results not sent live, for want of a broker.",
+            service.mqtt.dropped if service.mqtt else None,
+        )
 
     def collect(self) -> Iterator[Metric]:
         families = [*self._seconds.collect(), *self._process.collect()]

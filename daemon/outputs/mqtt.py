@@ -171,12 +171,12 @@ class Mqtt(Output):
         return True
 
     def _check_reference(self) -> None:
-        epoch = self._camera.epoch
-        if epoch and not epoch.vouched:
-            self._camera.broker_remembers(self._remembered)
-            if epoch.expected_id:  # what was measured meanwhile is in coordinates that nobody knows
-                self._history.forgive()
-                self._latest = self._latest and self._camera.process(self._latest.frame)
+        camera = self._camera
+        mismatched = camera.mismatched
+        camera.broker_remembers(self._remembered)
+        if camera.mismatched and not mismatched:  # what was measured meanwhile is in coordinates that nobody knows
+            self._history.forgive()
+            self._latest = None
 
     def _send_state(self, last: bool = False) -> None:
         """One at a time, so that a slow link carries the newest."""

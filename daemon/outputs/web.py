@@ -55,7 +55,7 @@ class Web(Output):
         if not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s:
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
                 self._trail, self._trail_step_s = deque(list(self._trail)[::2], _TRAIL_POINTS), 2 * self._trail_step_s
-            self._trail.append((clock_s, drift and round(drift.max_px, 2)))
+            self._trail.append((clock_s, round(drift.max_px, 2) if drift else None))
 
     def _refusal(self, headers: Message) -> Reply | None:
         if self._password is None:
@@ -93,7 +93,7 @@ class Web(Output):
 
     def _picture(self, name: str) -> Reply:
         latest, epoch = self._camera.latest, self._camera.epoch
-        view: View | None = latest and latest.frame.view
+        view: View | None = latest.frame.view if latest else None
         picture = None
         if name == "rectified" and latest:
             picture = rectified(latest, self._camera.site.rectified)

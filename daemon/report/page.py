@@ -125,16 +125,25 @@ def _render(series: Series, steadiness: Steadiness | None, title: str) -> str:
         (files("daemon.report") / "report.html").read_text("utf-8")
     )
     return template.render(
-        title=title, series=series, axis=axis, plots=plots, statuses=axis.statuses(values["status"]), overlap=overlap,
-        held=held.mean(), drift_px=values["max_px"][held], error_px=np.median(values["error_px"][held]) if held.any() else None,
-        reasons=REASONS, max_notes=_MAX_NOTES, style=(files("daemon.outputs") / "static" / "page.css").read_text("utf-8"),
-    )  # fmt: skip
+        title=title,
+        series=series,
+        axis=axis,
+        plots=plots,
+        statuses=axis.statuses(values["status"]),
+        overlap=overlap,
+        held=held.mean(),
+        drift_px=values["max_px"][held],
+        error_px=np.median(values["error_px"][held]) if held.any() else None,
+        reasons=REASONS,
+        max_notes=_MAX_NOTES,
+        style=(files("daemon.outputs") / "static" / "page.css").read_text("utf-8"),
+    )
 
 
 def report(results: Path, output: Path, boxes: Path | None) -> None:
     of_daemon = results.suffix.lower() in (".yaml", ".yml")
     site = load(results) if of_daemon else load_for_footage(None)
-    series, steadiness = Series(site), boxes and Steadiness(boxes)
+    series, steadiness = Series(site), Steadiness(boxes) if boxes else None
     for row in reading.from_history(site.state_folder) if of_daemon else reading.from_file(results):
         index = series.count
         try:

@@ -65,7 +65,7 @@ class SimulatedCamera:
 
     @cached_property
     def _grain(self) -> Array:
-        return self._rng.standard_normal((self.size[1] + 64, self.size[0] + 64), np.float32)
+        return self._rng.standard_normal((self.size[1], self.size[0] + 64), np.float32)
 
     @cached_property
     def _elsewhere(self) -> Array:
@@ -89,8 +89,8 @@ class SimulatedCamera:
                 np.clip(6 * self._patches + 3, 0, 1), now.pose, self.size, flags=cv2.WARP_INVERSE_MAP
             )
             where[..., 0] += swaying * now.wind_px * (0.7 + 0.5 * np.sin(17 * across + 5 * down - phase))
-        where[..., 0] += now.bend_px * np.sin(12 * down + phase)
-        return cv2.remap(self.world, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)  # type: ignore[call-overload,no-any-return]
+        where[..., 0] += (now.bend_px * np.sin(12 * down + phase)).astype(np.float32)
+        return cv2.remap(self.world, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
     def _light(self, picture: Array, now: Conditions) -> Array:
         if now.shadow:
@@ -119,8 +119,9 @@ class SimulatedCamera:
         lit = self._light(picture.astype(np.float32), now)
         if now.covered:
             lit = cv2.cvtColor(60 + 6 * cv2.blur(self._patches, (self.size[0] // 8,) * 2), cv2.COLOR_GRAY2BGR)
-        x, y = self._rng.integers(64, size=2)
-        grain = cv2.cvtColor(self._grain[y : y + self.size[1], x : x + self.size[0]], cv2.COLOR_GRAY2BGR)
+        # Shuffled rows of one field of noise are as good as a new one, and much quicker.
+        rows, x = self._rng.permutation(self.size[1]), self._rng.integers(64)
+        grain = cv2.cvtColor(self._grain[rows, x : x + self.size[0]], cv2.COLOR_GRAY2BGR)
         frame = cv2.addWeighted(lit, now.exposure, grain, now.grain, 0, dtype=cv2.CV_8U)
         scale = self.size[0] / 1500
         for place in ((0.02, 0.06), (0.6, 0.96)) if now.caption else ():

@@ -16,9 +16,16 @@ from estimators.view import View
 FPS = 10
 LENGTH_S = 60
 CHAPTERS = (
-    (0, "the pole creeps"), (4, "wind in the crop"), (8, "a cow leans on the pole"), (13, "the lens is covered"),
-    (18, "the lens is clear"), (26, "fog comes in"), (36, "night, by infrared"), (46, "morning"), (54, "the camera is re-aimed"),
-)  # fmt: skip
+    (0, "the pole creeps"),
+    (4, "wind in the crop"),
+    (8, "a cow leans on the pole"),
+    (13, "the lens is covered"),
+    (18, "the lens is clear"),
+    (26, "fog comes in"),
+    (36, "night, by infrared"),
+    (46, "morning"),
+    (54, "the camera is re-aimed"),
+)
 
 
 class Story:
@@ -36,9 +43,13 @@ class Story:
             creep_px + 38 * knocked, 0.4 * creep_px - 14 * knocked, 0.02 * creep_px + 1.2 * knocked
         )
         return Conditions(
-            pose, wind_px=3 * (4 <= t < 13), covered=13 <= t < 18, fog=0.8 * max(0, 1 - abs(t - 31) / 5),
-            infrared=36 <= t < 46, caption=f"NORTH FIELD  06:41:{int(t):02d}",
-        )  # fmt: skip
+            pose,
+            wind_px=3 * (4 <= t < 13),
+            covered=13 <= t < 18,
+            fog=0.8 * max(0, 1 - abs(t - 31) / 5),
+            infrared=36 <= t < 46,
+            caption=f"NORTH FIELD  06:41:{int(t):02d}",
+        )
 
     def frames(self, link: Link) -> Iterator[Frame]:
         started_s = time.monotonic()

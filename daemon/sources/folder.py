@@ -56,7 +56,7 @@ class PictureReader:
         step_s = (time - self._last).total_seconds() if time and self._last else _UNTIMED_STEP_S
         self._clock_s, self._last = self._clock_s + max(_LEAST_STEP_S, step_s), time or self._last
         shown = os.fsencode(name).decode(errors="replace")
-        problem = failure and "damaged_frame"
+        problem = "damaged_frame" if failure else None
         return Frame(view, self._clock_s, time, time_source, file=shown, problem=problem, encoded=encoded), failure
 
 

@@ -83,7 +83,7 @@ def taken_at(exif: Image.Exif | None, name: str, zone: tzinfo | None) -> tuple[d
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(timezone.utc)
 
     details = exif.get_ifd(ExifTags.IFD.Exif) if exif else {}
-    stamp = str(details.get(ExifTags.Base.DateTimeOriginal) or (exif or {}).get(ExifTags.Base.DateTime) or "")[:19]
+    stamp = str(details.get(ExifTags.Base.DateTimeOriginal) or (exif and exif.get(ExifTags.Base.DateTime)) or "")[:19]
     offset = str(details.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
     for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
         with suppress(ValueError, OverflowError):

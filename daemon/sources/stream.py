@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 import sys
 import time
@@ -99,7 +100,9 @@ class Stream:
         stream = container.streams.video[0]
         decoder, continuity, tick_s = Decoder(stream, self._options.decoder), Continuity(), float(stream.time_base or 0)
         in_sequence, wall_offset_s = False, None
-        for packet in container.demux(stream):
+        for packet in (
+            _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)
+        ):
             if link.stop.is_set():
                 return
             link.heard()
@@ -127,6 +130,30 @@ class Stream:
                 yield Frame(
                     view, now_s, datetime.fromtimestamp(when, timezone.utc), whose, pts, problem=problem, intact=intact
                 )
+
+
+def _rejoined(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:  # type: ignore[type-arg]
+    """Some servers repeat the parameter sets before each slice of a keyframe, and FFmpeg then splits it there.
+
+    Decoded apart, every keyframe would be damaged. So one is held until the next packet shows that it is whole.
+    """
+    held = None
+    for packet in packets:
+        if held is not None and packet.is_keyframe and not _starts_picture(bytes(packet)):
+            whole = av.Packet(bytes(held) + bytes(packet))
+            whole.pts, whole.dts, whole.is_keyframe, held = packet.pts, packet.dts, True, whole
+            continue
+        if held is not None:
+            yield held
+        held = packet if packet.is_keyframe else None
+        if held is None:
+            yield packet
+
+
+def _starts_picture(data: bytes) -> bool:
+    """Whether the first IDR slice begins at macroblock 0, which its header writes as a single 1 bit."""
+    first = re.search(rb"\x00\x00\x01[\x25\x45\x65](.)", data, re.DOTALL)
+    return first is None or first[1][0] >= 0x80
 
 
 def _wall_offset_s(packet: av.Packet, tick_s: float) -> float | None:  # type: ignore[type-arg]

@@ -94,9 +94,13 @@ def fleet() -> dashboard.Dashboard:
         f"({condition} * 0 + {len(conditions) - 1 - rank})" for rank, condition in enumerate(conditions)
     )
     advice = _named(
-        ("Nothing", "green"), ("Knocked: check the mount", "yellow"), ("Dirty: wipe the lens", "yellow"),
-        ("Drifted: re-aim, or acknowledge", "orange"), ("Lost: see its page", "red"), ("Silent: check power and link", "red"),
-    )  # fmt: skip
+        ("Nothing", "green"),
+        ("Knocked: check the mount", "yellow"),
+        ("Dirty: wipe the lens", "yellow"),
+        ("Drifted: re-aim, or acknowledge", "orange"),
+        ("Lost: see its page", "red"),
+        ("Silent: check power and link", "red"),
+    )
     columns = {
         "To do": needs,
         "Drift px": drift,
@@ -107,7 +111,8 @@ def fleet() -> dashboard.Dashboard:
     names = {f"Value #{letter}": name for letter, name in zip("ABCDE", columns, strict=True)}
     link = {
         "title": "Open",
-        "url": "/d/framedrift-camera?var-site=${__data.fields.site:percentencode}&var-camera=${__data.fields.camera:percentencode}&${datasource:queryparam}",
+        "url": "/d/framedrift-camera?var-site=${__data.fields.site:percentencode}"
+        "&var-camera=${__data.fields.camera:percentencode}&${datasource:queryparam}",
     }
     worst_first = (
         _panel(table, "Cameras, worst first", 24, 14, columns, instant=True)

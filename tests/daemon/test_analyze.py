@@ -21,8 +21,9 @@ from benchmarks.scoring import Score
 from daemon.sources.pictures import taken_at
 from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, write_pictures
 
-FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags reference_id
-    reference_size epoch H error_px drift valid_ratio anchor method reprojection_px flow_residual_px signals zones elapsed_ms"""
+FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
+    reference_id reference_size epoch H error_px drift valid_ratio anchor method
+    reprojection_px flow_residual_px signals zones elapsed_ms"""
 
 
 def test_a_video_gives_one_result_a_frame_in_order(tmp_path):

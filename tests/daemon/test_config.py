@@ -43,7 +43,8 @@ def test_files_as_people_save_them(typed, text, encoding):
 
 def test_values_as_people_type_them(typed):
     site = typed(
-        "site: no\ncamera: 01\nsource: {url: 'rtsp://h/', password: 012345}\nthresholds: {phase_response: 3e-2}\nmqtt: null"
+        "site: no\ncamera: 01\nsource: {url: 'rtsp://h/', password: 012345}\n"
+        "thresholds: {phase_response: 3e-2}\nmqtt: null"
     )
     assert (site.site, site.camera, site.source.secret()) == ("no", "01", "012345")
     assert site.thresholds.phase_response == 0.03 and site.mqtt is None
@@ -99,7 +100,8 @@ def test_names_cannot_escape_a_topic_or_a_path(typed, name):
 def test_extends_merges_maps_replaces_lists_and_resolves_paths_where_they_stand(tmp_path, typed):
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared/farm.yaml").write_text(
-        "tracking: {tolerance_px: 1, knock_px: 30}\nmasks: {scene: [[[0,0],[1,0],[0,1]]]}\nsource: {password_file: secret}"
+        "tracking: {tolerance_px: 1, knock_px: 30}\nmasks: {scene: [[[0,0],[1,0],[0,1]]]}\n"
+        "source: {password_file: secret}"
     )
     site = typed(f"extends: shared/farm.yaml\n{LEAST}tracking: {{tolerance_px: 2}}\nmasks: {{scene: []}}")
     assert (site.tracking.tolerance_px, site.tracking.knock_px, site.masks.scene) == (2, 30, [])

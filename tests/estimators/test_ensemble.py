@@ -23,10 +23,16 @@ def members(*values):
 @pytest.mark.parametrize(
     ("name", "expected"),
     {
-        "mean": 6.2, "median": 4, "gmean": 4, "gmean+mean": 5.1, "mean-worst": 3.75, "median-worst": 3, "geometric-median": 4,
+        "mean": 6.2,
+        "median": 4,
+        "gmean": 4,
+        "gmean+mean": 5.1,
+        "mean-worst": 3.75,
+        "median-worst": 3,
+        "geometric-median": 4,
         **{name: 3.75 for name in NAMES if name.endswith(("-corner", "-homography"))},
     }.items(),
-)  # fmt: skip
+)
 def test_each_aggregate_on_known_values(name, expected):
     assert aggregate(members(1, 2, 4, 8, 16), name) == pytest.approx(np.full((4, 2), expected), abs=1e-3)
 
@@ -78,14 +84,14 @@ def test_each_pass_is_one_call_with_the_whole_batch():
     assert error_px(geometry.in_pixels(geometry.inverse(found.anchor_to_frame), SIZE, SIZE), pose(70, -25, 8)) < 15
 
 
-def test_the_network_rescues_a_move_that_the_search_loses():
+def test_the_network_rescues_a_roll_beyond_the_sweep_when_features_fail():
     estimates = []
     for model in (None, Network()):
-        tracker = Tracker(site(), model=model)
+        tracker = Tracker(site(features={"min_matches": 1000}), model=model)
         tracker.update(view(), 0)
-        estimates.append(tracker.update(view(40, 10, 16, infrared=True, grain=6), 100))
+        estimates.append(tracker.update(view(40, 10, 18, infrared=True, grain=6), 100))
     assert estimates[0].reason == "no_match"
-    assert estimates[1].method == "cnn" and error_px(estimates[1].frame_to_reference_px, pose(40, 10, 16)) < 3
+    assert estimates[1].method == "cnn" and error_px(estimates[1].frame_to_reference_px, pose(40, 10, 18)) < 3
 
 
 def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():

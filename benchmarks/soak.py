@@ -1,0 +1,186 @@
+"""The whole daemon for a million frames, as fast as it will go, with faults in the camera, the broker and the file.
+
+Its clock runs ahead, so the frames stand for days. It fails if memory, threads or descriptors grow.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime, timezone
+from pathlib import Path
+
+import click
+import numpy as np
+
+from benchmarks import rig
+from benchmarks.scenarios import FULL_HD
+from benchmarks.scoring import print_table
+from daemon import logs
+from daemon.config.loading import load
+from daemon.loop import Output
+from daemon.results import Result
+from daemon.service import Service
+from daemon.simulator.camera import Conditions, SimulatedCamera
+from daemon.sources.frame import Frame, Link, SourceError
+from estimators.view import View
+
+_FPS = 2
+_DAY = 86400 * _FPS
+_SAMPLES = 10
+
+
+def _pictures(folder: Path) -> None:
+    """Luma and swatches of each sight, on disk so that they are not counted as the daemon's memory."""
+    camera = SimulatedCamera(FULL_HD, 5)
+    sights = {
+        "day": Conditions(),
+        "wind": Conditions(wind_px=3),
+        "night": Conditions(infrared=True, grain=6),
+        "fog": Conditions(fog=0.9),
+        "covered": Conditions(covered=True),
+        "elsewhere": Conditions(load=1),
+        "knocked": Conditions(camera.turn(90, 30, 1)),
+    }
+    for name, now in sights.items():
+        views = [View.of(camera.shoot(now)) for _ in range(2)]
+        np.savez(folder / f"{name}.npz", luma=[view.luma for view in views], swatch=[view.swatch for view in views])
+
+
+class Days:
+    """Each day has night, fog, wind, a covered lens and a spell of pointing elsewhere. Every other, it is knocked."""
+
+    keeps_every_frame, patience_s = True, 5.0
+    _HOURS = (
+        ["night"] * 6
+        + ["fog"] * 2
+        + ["day"] * 4
+        + ["wind"] * 3
+        + ["covered", "elsewhere"]
+        + ["day"] * 4
+        + ["night"] * 3
+    )
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._index = folder, _DAY // 3
+
+    def frames(self, link: Link) -> Iterator[Frame]:
+        shown, luma, swatch = "", [], []
+        while True:
+            self._index += 1
+            day, hour = divmod(self._index * 24 // _DAY, 24)
+            sight = "knocked" if day % 2 and self._HOURS[hour] == "day" else self._HOURS[hour]
+            if sight != shown:
+                with np.load(self._folder / f"{sight}.npz") as stored:
+                    shown, luma, swatch = sight, stored["luma"], stored["swatch"]
+            if self._index % 50_021 == 0:
+                raise SourceError("the camera closed the stream")
+            view = (
+                None
+                if self._index % 9973 == 0
+                else View.tinted(luma[self._index % 2], swatch[self._index % 2], FULL_HD)
+            )
+            yield Frame(
+                view,
+                self._index / _FPS,
+                datetime.now(timezone.utc),
+                "arrival",
+                problem=None if view else "damaged_frame",
+            )
+
+
+class Meter(Output, logging.Handler):
+    """Samples the process, counts the log, and injects the other faults."""
+
+    def __init__(self, frames: int, broker: rig.Broker, daemon: rig.Daemon) -> None:
+        logging.Handler.__init__(self)
+        self._frames, self._broker, self._daemon = frames, broker, daemon
+        self.count = self.lines = 0
+        self.references: set[str] = set()
+        self.samples: list[tuple[int, float, int, int, float, int]] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines += 1
+
+    def result(self, result: Result) -> None:
+        self.count += 1
+        self.references.add(result.fields["reference_id"])
+        period = self._frames // _SAMPLES
+        match self.count % period * 20 / period:
+            case 2:
+                self._broker.stop()
+            case 4:
+                self._broker.start()
+            case 8:
+                self._broker.send(signal.SIGSTOP)
+            case 10:
+                self._broker.send(signal.SIGCONT)
+            case 12 | 13 as step:
+                self._daemon.configure(thresholds={"coverage": 70 if step == 12 else 0.7})
+                os.kill(os.getpid(), signal.SIGHUP)
+            case 15:
+                self._daemon.scrape()
+                self._daemon.result()
+            case 0:
+                status, io = (
+                    dict(line.split(":") for line in Path(f"/proc/self/{name}").read_text().splitlines())
+                    for name in ("status", "io")
+                )
+                resident_mb, written_mb = int(status["VmRSS"].split()[0]) / 1024, int(io["write_bytes"]) / 1e6
+                self.samples.append(
+                    (
+                        self.count,
+                        round(resident_mb),
+                        threading.active_count(),
+                        len(os.listdir("/proc/self/fd")),
+                        round(written_mb, 1),
+                        self.lines,
+                    )
+                )
+        if self.count == self._frames:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def close(self) -> None:
+        logging.Handler.close(self)
+
+
+@click.command(help=__doc__)
+@click.option("--frames", default=1_000_000, show_default=True, help="A multiple of 200.")
+def main(frames: int) -> None:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, closing(rig.Broker(Path(scratch))) as broker:
+        folder = Path(scratch)
+        if (child := os.fork()) == 0:
+            _pictures(folder)
+            os._exit(0)
+        os.waitpid(child, 0)
+        broker.start()
+        daemon = rig.Daemon(folder)
+        daemon.configure(source={"url": "simulated"}, mqtt={"port": broker.port})
+        meter = Meter(frames, broker, daemon)
+        logs.start(logging.INFO)
+        logs.log.addHandler(meter)
+        logs.log.propagate = False
+        Service(lambda: load(daemon.site_file), Days(folder)).run(load(daemon.site_file), [meter])
+    print_table(("frames", "resident MB", "threads", "descriptors", "MB written", "log lines"), meter.samples)
+    _, memory, threads, descriptors, written, lines = np.array(meter.samples).T
+    days = frames / _DAY
+    print(f"\n{days:.1f} days: {written[-1] / days:.1f} MB written and {lines[-1] / days:.0f} log lines a day")
+    half = _SAMPLES // 2
+    checks = {
+        "one reference": len(meter.references - {None}) == 1,
+        "under 300 MB": memory.max() < 300,
+        "flat memory": memory[half:].max() < 1.1 * memory[:half].max(),
+        "flat threads and descriptors": all(each[half:].min() <= each[:half].max() for each in (threads, descriptors)),
+        "under 20 MB written a day": written[-1] / days < 20,
+    }
+    if failed := [name for name, passed in checks.items() if not passed]:
+        raise click.ClickException(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()

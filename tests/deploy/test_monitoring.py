@@ -1,0 +1,119 @@
+import json
+import re
+import subprocess
+from contextlib import closing
+
+import pytest
+import yaml
+
+from benchmarks import rig
+from benchmarks.rig import ROOT, until
+from daemon.outputs.serving import Reply, Server
+
+PROMETHEUS = ROOT / "deploy/prometheus"
+VARIABLES = {'=~"$site"': '=~".+"', "$site": "farm", "$camera": "one", "$__rate_interval": "20s"}
+
+
+def panels(name):
+    """Each panel's title and queries, with the variables filled in as Grafana would."""
+    found = {}
+    for panel in json.loads((ROOT / f"deploy/grafana/dashboards/{name}.json").read_text())["panels"]:
+        found[panel["title"]] = [target["expr"] for target in panel["targets"]]
+        for variable, value in VARIABLES.items():
+            found[panel["title"]] = [query.replace(variable, value) for query in found[panel["title"]]]
+    return found
+
+
+def shipped(name, tmp_path, port):
+    """One of the shipped configurations, sped up and pointed at a port."""
+    config = yaml.safe_load((PROMETHEUS / name).read_text())
+    config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    if "rule_files" in config:
+        config["rule_files"] = [str(PROMETHEUS / each) for each in config["rule_files"]]
+    (tmp_path / "cameras.yml").write_text(yaml.safe_dump([{"targets": [f"127.0.0.1:{port}"]}]))
+    return config
+
+
+def promtool(*arguments, **options):
+    done = subprocess.run([rig.tool("promtool"), *map(str, arguments)], capture_output=True, text=True, **options)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_each_alert_passes_its_promtool_test_and_has_advice():
+    status, said = promtool("test", "rules", ROOT / "tests/deploy/alerts.test.yml")
+    assert status == 0, said
+    for rule in yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]:
+        assert rule["alert"] in (ROOT / "tests/deploy/alerts.test.yml").read_text()
+        assert f"### {rule['alert']}" in (ROOT / "docs/monitoring.md").read_text()
+        assert rule["labels"]["severity"] and rule["annotations"].keys() == {"summary", "description"}
+
+
+def test_every_panel_has_data_from_a_real_daemon_and_a_knock_fires_its_alert(daemon, camera, clips, parts, tmp_path):
+    prometheus = parts(rig.Prometheus)
+    prometheus.start(shipped("prometheus.yml", tmp_path, daemon.port))
+    daemon.start()
+    for queries in (*panels("camera").values(), *panels("fleet").values()):
+        for query in queries:
+            until(lambda query=query: prometheus.query(query))
+    assert promtool("check", "metrics", input=daemon.scrape()) == (0, "")
+    assert not prometheus.query("ALERTS") and not prometheus.query(
+        '{job="framedrift", __name__=~"framedrift.*", camera=""}'
+    )
+    camera.start(clips(pan=15))
+    until(lambda: prometheus.query('ALERTS{alertname="FramedriftKnock", alertstate="firing", camera="one"}'))
+
+
+def test_an_agent_behind_nat_pushes_to_the_centre(daemon, parts, tmp_path):
+    centre, agent = parts(rig.Prometheus), parts(rig.Prometheus)
+    centre.start({}, "--web.enable-remote-write-receiver")
+    config = shipped("agent.yml", tmp_path, daemon.port)
+    config["remote_write"][0] |= {
+        "url": f"http://127.0.0.1:{centre.port}/api/v1/write",
+        "queue_config": {"batch_send_deadline": "1s"},
+    }
+    agent.start(config, "--enable-feature=agent")
+    daemon.start()
+    assert until(lambda: centre.query("framedrift_reprojection_error_pixels"), 90)[0]["metric"]["box"] == "hill-paddock"
+
+
+def test_the_fleet_queries_are_right_for_200_cameras(daemon, parts, tmp_path):
+    daemon.start()
+    daemon.tracking()
+    real = [line for line in daemon.scrape().splitlines() if line.startswith("framedrift")]
+    daemon.kill()
+    troubles = {
+        1: {"source_up{": 0, "track_lost{": 1},
+        2: {"track_lost{": 1, '.*reason="no_match"': 1},
+        3: {"unacknowledged": 30},
+        4: {'.*flag="dirty_lens"': 1},
+        5: {"track_lost{": 1, '.*reason="dark"': 1},
+    }
+    lines = []
+    for number in range(200):  # ten sites share twenty camera names
+        for line in real:
+            series, value = (
+                line.replace('"farm"', f'"site-{number % 10}"').replace('"one"', f'"{number // 10}"').split(" ")
+            )
+            changes = troubles.get(number // 10, {}).items()
+            value = next((new for pattern, new in changes if re.match(f"framedrift_{pattern}", series)), value)
+            lines.append(f"{series} {value}\n")
+    port, prometheus, fleet = rig.spare_port(), parts(rig.Prometheus), panels("fleet")
+    with closing(
+        Server(f"127.0.0.1:{port}", "fleet", lambda *_: Reply("".join(lines).encode(), "text/plain; version=0.0.4"))
+    ):
+        prometheus.start(shipped("prometheus.yml", tmp_path, port))
+        until(lambda: prometheus.query("framedrift_source_up"))
+        counts = {title: int(prometheus.query(queries[0])[0]["value"][1]) for title, queries in list(fleet.items())[:6]}
+        needs = {
+            (each["metric"]["site"], each["metric"]["camera"]): int(each["value"][1])
+            for each in prometheus.query(fleet["Cameras, worst first"][0])
+        }
+    assert list(counts.values()) == [200, 10, 20, 10, 10, 0]
+    assert len(needs) == 200 and [needs["site-7", str(number)] for number in range(6)] == [0, 5, 4, 3, 2, 0]
+
+
+def test_the_dashboards_are_current():
+    pytest.importorskip("grafana_foundation_sdk")
+    from deploy.grafana.generate import FOLDER, dashboards
+
+    assert dashboards() == {path.name: path.read_text() for path in FOLDER.iterdir()}

@@ -1,0 +1,114 @@
+"""The camera page and the report, in Chromium. FRAMEDRIFT_SCREENSHOTS names a folder in which to keep pictures."""
+
+import os
+import shutil
+
+import pytest
+import requests
+import yaml
+from playwright.sync_api import expect, sync_playwright
+
+from benchmarks.rig import until
+from daemon.config.site import Site
+from tests.support import refusal, run, write_pictures
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(params=[390, 1280], ids=["phone", "desktop"])
+def page(request):
+    """Fails the test on a script error, a request to anywhere else, or a sideways scroll."""
+    faults = []
+    with sync_playwright() as playwright:
+        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking", "--disable-quic"]
+        )
+        tab = browser.new_page(viewport={"width": request.param, "height": 800})
+        tab.on("pageerror", lambda error: faults.append(error))
+        tab.on("dialog", lambda dialog: faults.append(dialog))
+        local = ("http://127.0.0.1:", "blob:", "data:", "file:")
+        tab.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))
+        expect.set_options(timeout=30_000)
+        yield tab
+        assert tab.evaluate("document.documentElement.scrollWidth") <= request.param
+        browser.close()
+    assert not faults
+
+
+def photograph(page, name):
+    if folder := os.environ.get("FRAMEDRIFT_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}-{page.viewport_size['width']}.png", full_page=True)
+
+
+def test_the_page_says_how_to_re_aim_draws_zones_and_explains_a_loss(page, daemon, camera, clips):
+    daemon.configure(zones={"polygons": {MARKUP: [[200, 200], [400, 200], [420, 300]]}})
+    daemon.start()
+    daemon.tracking()
+    camera.start(clips(pan=25))
+    page.goto(daemon.page)
+    expect(page.locator("#aim")).to_contain_text("Pan left 25 px")
+    expect(page.locator("#overlay text")).to_have_text(MARKUP)
+    assert page.locator("#overlay circle").count() > 100 and page.locator("#anchors figure").count() == 1
+    photograph(page, "page")
+    page.select_option("#mode", "blend")
+    expect(page.locator("#reference")).to_have_css("opacity", "0.5")
+    page.click("summary")
+    for kind in ("zone", "scene"):
+        page.select_option("#kind", kind)
+        page.fill("#zone-name", 'a: "b" #c')
+        box = page.locator("#stage").bounding_box()
+        for x, y in ((0.25, 0.25), (0.75, 0.25), (0.5, 0.75)):
+            page.click("#overlay", position={"x": x * box["width"], "y": y * box["height"]})
+        page.click("#finish")
+    pasted = Site.model_validate(daemon.site | yaml.safe_load(page.input_value("#yaml")))
+    assert pasted.zones.polygons['a: "b" #c'][0] == pytest.approx((160, 90), abs=3)
+    assert pasted.zones.reference_id == daemon.result()["reference_id"]
+    assert pasted.masks.scene[0][2] == pytest.approx((0.5, 0.75), abs=0.01)
+    photograph(page, "drawing")
+    camera.kill()
+    expect(page.locator("#why")).to_contain_text("No pictures are coming")
+    daemon.kill()
+    expect(page.locator("#status")).to_have_text("offline")
+
+
+def test_pictures_need_loopback_by_name_or_the_password(daemon):
+    def status(**options):
+        return requests.get(f"{daemon.page}/rectified.jpg", timeout=10, **options).status_code
+
+    daemon.start()
+    daemon.tracking()
+    assert (status(), status(headers={"Host": "rebound.example"})) == (200, 403)
+    assert requests.post(daemon.page, timeout=10).status_code == 501
+    daemon.configure(web=daemon.site["web"] | {"password": "sésame"})
+    daemon.start()
+    until(lambda: status(auth=(b"", "sésame".encode())) == 200)
+    assert status() == status(auth=("", "guess")) == 401
+
+
+@pytest.mark.parametrize("results", ["results.jsonl", "results.csv"])
+def test_the_report_tells_creep_from_a_knock_and_compares_boxes(page, tmp_path, results):
+    pans = [0.5 * index + 55 * (index >= 6) for index in range(12)]
+    run("analyze", write_pictures(tmp_path / "in", pans, MARKUP + "{}.jpg"), "--output", tmp_path / results)
+    boxes = "".join(f"{index};7;{300 - pan:.1f};200;40;40\r\n".replace(".", ",") for index, pan in enumerate(pans))
+    (tmp_path / "boxes.csv").write_text(f"Cows\r\n\r\nFrame; ID; X; Y; W; H\r\n{boxes}", "utf-8-sig")
+    run("report", tmp_path / results, "--boxes", tmp_path / "boxes.csv", "--output", tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("#verdict")).to_contain_text("knocked once")
+    expect(page.locator("td").first).to_have_text(f"{MARKUP}7.jpg")
+    assert float(page.inner_text("#before")) < 0.9 < 0.98 < float(page.inner_text("#after"))
+    photograph(page, "report")
+
+
+def test_a_report_from_the_daemons_history(daemon, tmp_path):
+    assert "has the daemon run" in refusal("report", daemon.site_file, "--output", tmp_path / "report.html")
+    daemon.configure(history={"interval_s": 0.2})
+    daemon.start()
+    until(lambda: (daemon.metric("frames_total") or 0) > 20)
+    daemon.process.terminate()
+    daemon.process.wait(20)
+    run("report", daemon.site_file, "--output", tmp_path / "report.html")
+    assert all(
+        words in (tmp_path / "report.html").read_text()
+        for words in ("The camera stood still", "anchor 1 added: first_frame")
+    )
