@@ -48,7 +48,7 @@ benchmarks: $(VENV)/.peers tools  ## Accuracy and speed beside the peers
 	$(RUN) -m benchmarks.speed
 
 soak: $(VENV)/.dev tools  ## A million frames with faults injected
-	$(RUN) -m benchmarks.soak
+	MALLOC_ARENA_MAX=2 $(RUN) -m benchmarks.soak
 
 test-oldest: tools  ## The tests on the oldest supported set (OLDEST=python3.10)
 	$(or $(OLDEST),python3.10) -m venv .venv-oldest

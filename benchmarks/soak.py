@@ -1,6 +1,6 @@
 """The whole daemon for a million frames, as fast as it will go, with faults in the camera, the broker and the file.
 
-Its clock runs ahead, so the frames stand for days. It fails if memory, threads or descriptors grow.
+Its clock runs ahead, so the frames stand for more than a day. It fails if memory, threads or descriptors grow.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 import click
+import cv2
 import numpy as np
 
 from benchmarks import rig
@@ -28,9 +30,10 @@ from daemon.results import Result
 from daemon.service import Service
 from daemon.simulator.camera import Conditions, SimulatedCamera
 from daemon.sources.frame import Frame, Link, SourceError
+from estimators.arrays import Array
 from estimators.view import View
 
-_FPS = 2
+_FPS = 10
 _DAY = 86400 * _FPS
 _SAMPLES = 10
 
@@ -40,7 +43,7 @@ def _pictures(folder: Path) -> None:
     camera = SimulatedCamera(FULL_HD, 5)
     sights = {
         "day": Conditions(),
-        "wind": Conditions(wind_px=3),
+        "wind": Conditions(wind_px=2),
         "night": Conditions(infrared=True, grain=6),
         "fog": Conditions(fog=0.9),
         "covered": Conditions(covered=True),
@@ -48,12 +51,12 @@ def _pictures(folder: Path) -> None:
         "knocked": Conditions(camera.turn(90, 30, 1)),
     }
     for name, now in sights.items():
-        views = [View.of(camera.shoot(now)) for _ in range(2)]
+        views = [View.of(camera.shoot(replace(now, grain=now.grain / 3))) for _ in range(2)]
         np.savez(folder / f"{name}.npz", luma=[view.luma for view in views], swatch=[view.swatch for view in views])
 
 
 class Days:
-    """Each day has night, fog, wind, a covered lens and a spell of pointing elsewhere. Every other, it is knocked."""
+    """Each day has night, fog, wind, a covered lens, a spell of pointing elsewhere, and a knock."""
 
     keeps_every_frame, patience_s = True, 5.0
     _HOURS = (
@@ -68,13 +71,19 @@ class Days:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._index = folder, _DAY // 3
+        self._rng = np.random.default_rng(0)
+        self._grain = self._rng.integers(0, 8, FULL_HD[::-1], np.uint8)
+
+    def _grainy(self, luma: Array) -> Array:
+        """No two frames may be the same, or one would match an anchor perfectly."""
+        return cv2.add(luma, self._grain[self._rng.permutation(len(luma))])
 
     def frames(self, link: Link) -> Iterator[Frame]:
-        shown, luma, swatch = "", [], []
+        shown, luma, swatch = "", np.empty(0), np.empty(0)
         while True:
             self._index += 1
-            day, hour = divmod(self._index * 24 // _DAY, 24)
-            sight = "knocked" if day % 2 and self._HOURS[hour] == "day" else self._HOURS[hour]
+            hour = self._index * 24 // _DAY % 24
+            sight = "knocked" if hour > 12 and self._HOURS[hour] == "day" else self._HOURS[hour]
             if sight != shown:
                 with np.load(self._folder / f"{sight}.npz") as stored:
                     shown, luma, swatch = sight, stored["luma"], stored["swatch"]
@@ -83,7 +92,7 @@ class Days:
             view = (
                 None
                 if self._index % 9973 == 0
-                else View.tinted(luma[self._index % 2], swatch[self._index % 2], FULL_HD)
+                else View.tinted(self._grainy(luma[self._index % 2]), swatch[self._index % 2], FULL_HD)
             )
             yield Frame(
                 view,
@@ -94,6 +103,14 @@ class Days:
             )
 
 
+def _proc(name: str) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in Path(f"/proc/self/{name}").read_text().splitlines())
+
+
+def _written_mb() -> float:
+    return int(_proc("io")["write_bytes"]) / 1e6
+
+
 class Meter(Output, logging.Handler):
     """Samples the process, counts the log, and injects the other faults."""
 
@@ -101,6 +118,7 @@ class Meter(Output, logging.Handler):
         logging.Handler.__init__(self)
         self._frames, self._broker, self._daemon = frames, broker, daemon
         self.count = self.lines = 0
+        self._before_mb = _written_mb()
         self.references: set[str] = set()
         self.samples: list[tuple[int, float, int, int, float, int]] = []
 
@@ -127,11 +145,10 @@ class Meter(Output, logging.Handler):
                 self._daemon.scrape()
                 self._daemon.result()
             case 0:
-                status, io = (
-                    dict(line.split(":") for line in Path(f"/proc/self/{name}").read_text().splitlines())
-                    for name in ("status", "io")
+                resident_mb, written_mb = (
+                    int(_proc("status")["VmRSS"].split()[0]) / 1024,
+                    _written_mb() - self._before_mb,
                 )
-                resident_mb, written_mb = int(status["VmRSS"].split()[0]) / 1024, int(io["write_bytes"]) / 1e6
                 self.samples.append(
                     (
                         self.count,

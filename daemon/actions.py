@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import sqlite3
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from daemon.camera import Camera
 from daemon.errors import UserError
-from daemon.results import iso, matrix
+from daemon.logs import log
+from daemon.results import matrix
 from daemon.sources.frame import Frame
 from daemon.sources.pictures import read_picture
 from daemon.state import store
@@ -25,21 +28,26 @@ Present = Callable[[], Frame]
 
 
 def _epoch(camera: Camera) -> Epoch:
+    """A copy to change, so that an action which cannot be stored changes nothing."""
     if camera.epoch is None:
         raise UserError("there is no reference yet; the daemon takes one from the first good frame")
-    return camera.epoch
+    return deepcopy(camera.epoch)
 
 
 def _pose(camera: Camera, epoch: Epoch, frame: Frame) -> Array | None:
     """A frame's homography to an epoch's reference, in pixels."""
     assert frame.view
-    return Tracker(camera.site, epoch.memory).update(frame.view, 0.0).frame_to_reference_px
+    return Tracker(camera.site, deepcopy(epoch.memory)).update(frame.view, 0.0).frame_to_reference_px
 
 
 def _switch(camera: Camera, epoch: Epoch, why: str, old_to_new: Array | None) -> str:
     old = camera.epoch
     epoch.vouched, epoch.expected_id, epoch.named_id = True, None, camera.named_id
-    camera.begin(epoch)
+    if why == "restore":  # it is on the disk already, whether or not that will take more
+        camera.take_up(epoch)
+        camera.save()
+    else:
+        camera.begin(epoch)
     previous = old and (old.expected_id or old.reference_id)
     camera.announce(
         "REFERENCE_RESET", action=why, epoch=epoch.number, previous_reference_id=previous, H=matrix(old_to_new)
@@ -54,6 +62,7 @@ def reset(camera: Camera, present: Present) -> str:
         raise UserError(f"the site file names the reference, {named}; remove or change `reference` and reload first")
     frame = read_picture(named) if named else present()
     epoch = camera.new_epoch(frame, camera.site, "reset")
+    epoch.previous = old.number if old else None
     new_to_old = _pose(camera, old, frame) if old and not old.expected_id else None
     old_to_new = None if new_to_old is None else geometry.inverse(new_to_old)
     camera.save()
@@ -62,8 +71,8 @@ def reset(camera: Camera, present: Present) -> str:
 
 def revert(camera: Camera, present: Present) -> str:
     assert camera.store
-    number = max((each for each in camera.store.states()[1] if each < _epoch(camera).number), default=None)
-    earlier = number and camera.store.load(number)
+    number = _epoch(camera).previous
+    earlier = camera.store.load(number) if number in camera.store.states()[1] else None
     if not earlier:
         raise UserError("there is no earlier epoch")
     camera.save()
@@ -96,7 +105,7 @@ def tie(camera: Camera, present: Present, pairs: list[list[float]]) -> str:
     to_reference = geometry.through(here, there)
     if not geometry.plausible(to_reference, view.size):
         raise UserError("these pairs fold or mirror the picture; check that each pair is the same spot")
-    tracker = camera.tracker
+    tracker = Tracker(camera.site, epoch.memory)
     frame = tracker.anchors.prepare_frame(view)
     if not frame.fit_to_anchor:
         raise UserError(f"the present view has too little detail to be an anchor ({frame.flatness})")
@@ -114,7 +123,6 @@ def tie(camera: Camera, present: Present, pairs: list[list[float]]) -> str:
     if error > 2 * camera.site.tracking.max_error:
         raise UserError("these points leave the corners too uncertain; choose four that are nearer the corners")
     anchor = tracker.adopt(view, "tie", to_reference, error)
-    epoch.created[anchor.id] = iso()
     camera.begin(epoch)
     camera.announce("ANCHOR_CHANGED", action="added", anchor=anchor.id, reason="tie")
     return f"anchor {anchor.id} is tied to within {error * geometry.px_per_unit(epoch.size):.1f} px, {how}"
@@ -134,4 +142,9 @@ ACTIONS: dict[str, Callable[..., str]] = {each.__name__: each for each in (reset
 
 
 def perform(camera: Camera, present: Present, request: dict[str, Any]) -> str:
-    return ACTIONS[request["action"]](camera, present, **request.get("arguments", {}))
+    try:
+        done = ACTIONS[request["action"]](camera, present, **request.get("arguments", {}))
+    except sqlite3.Error as error:
+        raise UserError(f"cannot read the anchors in {camera.site.state_folder}: {error}") from None
+    log.info("anchor %s: %s", request["action"], done)
+    return done

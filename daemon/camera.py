@@ -74,17 +74,27 @@ class Camera:
         assert frame.view
         number = 1 + max(self.store.states()[1] if self.store else (), default=0)
         picture = frame.encoded or jpeg(frame.view.colour(frame.view.size), 95)
-        return Epoch(number, picture, memory, created={memory.anchors[0].id: iso(frame.time)})
+        epoch = Epoch(number, picture, memory)
+        epoch.date_anchors(iso(frame.time))
+        return epoch
 
     def begin(self, epoch: Epoch) -> None:
         """Make `epoch` the current one, on disk first."""
+        epoch.date_anchors(iso())
         if self.store and not self.store.save(epoch):
             raise UserError(f"cannot write to {self.site.state_folder}; is the disk full or read-only?")
+        self.take_up(epoch)
+
+    def take_up(self, epoch: Epoch) -> None:
+        """Track against `epoch` from now on. The latest result is measured again, so that no old one is repeated."""
         self.epoch, self.tracker = epoch, self.tracker.retuned(self.site, epoch.memory)
         self.watch.forget_pose()
-        log.info("the reference is %s (epoch %d)", epoch.reference_id, epoch.number)
+        if self.latest:
+            self.latest = self._result(self.latest.frame, again=True)
 
     def save(self) -> bool:
+        if self.epoch:
+            self.epoch.date_anchors(iso())
         return not (self.store and self.epoch) or self.store.save(self.epoch)
 
     def announce(self, name: str, **detail: object) -> None:
@@ -96,6 +106,8 @@ class Camera:
         if self.epoch and not self.epoch.vouched:
             self._vouch(self.epoch)
             self.save()
+            if self.epoch.expected_id:
+                self.take_up(self.epoch)
 
     def _vouch(self, epoch: Epoch) -> None:
         epoch.vouched = self._broker_heard
@@ -106,7 +118,11 @@ class Camera:
             )
 
     def process(self, frame: Frame) -> Result:
-        started_s, sighting = time.perf_counter(), None
+        self.latest = self._result(frame, again=False)
+        return self.latest
+
+    def _result(self, frame: Frame, again: bool) -> Result:
+        started_s, sighting = time.perf_counter() - frame.converting_s, None
         if frame.view is None:
             estimate = Estimate(None, frame.problem)
         elif self.mismatched:
@@ -116,10 +132,9 @@ class Camera:
         else:
             estimate = self.tracker.update(frame.view, frame.clock_s, frame.intact)
             sighting = self.tracker.sighting
-        elapsed_s = time.perf_counter() - started_s
         estimate = self._keep(frame, estimate)
-        fields = self._maker.fields(self.site, frame, estimate, self.epoch, elapsed_s)
-        self.latest = result = Result(frame, estimate, fields, self.epoch, sighting)
+        fields = self._maker.fields(self.site, frame, estimate, self.epoch, time.perf_counter() - started_s, again)
+        result = Result(frame, estimate, fields, self.epoch, sighting)
         self.events += self.watch.events(result, self.site)
         return result
 
@@ -145,11 +160,8 @@ class Camera:
             for change in estimate.changes:
                 log.info("anchor %d %s: %s", change.anchor_id, change.action, change.reason)
                 if change.action != "switched":
-                    kept = {
-                        anchor.id: self.epoch.created.get(anchor.id) or iso(frame.time)
-                        for anchor in self.epoch.memory.anchors
-                    }
-                    self.epoch.created, self._save_at_s = kept, frame.clock_s
+                    self.epoch.date_anchors(iso(frame.time))
+                    self._save_at_s = frame.clock_s
             if frame.clock_s >= self._save_at_s:
                 self._save_at_s = frame.clock_s + (_SAVE_INTERVAL_S if self.save() else 6 * _RETRY_SAVE_S)
         return estimate

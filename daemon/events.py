@@ -17,7 +17,7 @@ NAMES = (
 )  # fmt: skip
 POSE_INTERVAL_S = 0.2
 _KNOCK_WINDOW_S = 1.0
-_LONGEST_KNOCK_GAP_S = 36 * 3600
+LONGEST_KNOCK_GAP_S = 36 * 3600
 _REARM_SHARE = 0.8
 Raised = Iterator[tuple[str, dict[str, Any]]]
 
@@ -41,15 +41,16 @@ class Debounce:
 class Knocks:
     """Tells a knock from creep and from a sway: the picture jumps, and stays there."""
 
-    def __init__(self) -> None:
-        self._jumped = Debounce()
+    def __init__(self, longest_gap_s: float = LONGEST_KNOCK_GAP_S) -> None:
+        """Across a longer gap between poses, a jump may as well be creep."""
+        self._longest_gap_s, self._jumped = longest_gap_s, Debounce()
         self._resting: tuple[Array, float, float] | None = None
 
     def seen(self, corners_px: Array, error_px: float, clock_s: float, site: Site) -> dict[str, float] | None:
         """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
         before_px, before_error_px, before_s = self._resting or (corners_px, 0.0, -math.inf)
         jump_px, gap_s = float(lengths(corners_px - before_px).sum()) / 4, clock_s - before_s
-        jumped = jump_px > site.tracking.knock_px + error_px + before_error_px and gap_s < _LONGEST_KNOCK_GAP_S
+        jumped = jump_px > site.tracking.knock_px + error_px + before_error_px and gap_s < self._longest_gap_s
         settled = self._jumped.flips(jumped, clock_s, site.events.settle_s)
         if settled or (not jumped and gap_s >= _KNOCK_WINDOW_S):
             self._jumped.on, self._resting = False, (corners_px, error_px, clock_s)

@@ -84,9 +84,9 @@ class ResultMaker:
         self._run_id, self._seq = secrets.token_hex(4), -1
 
     def fields(
-        self, site: Site, frame: Frame, estimate: Estimate, epoch: Epoch | None, elapsed_s: float
+        self, site: Site, frame: Frame, estimate: Estimate, epoch: Epoch | None, elapsed_s: float, again: bool
     ) -> dict[str, Any]:
-        self._seq += frame.arrived
+        self._seq += frame.arrived and not again
         drift, to_reference = estimate.drift, estimate.frame_to_reference_px
         return {
             "schema": 1,

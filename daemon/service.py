@@ -31,6 +31,7 @@ from daemon.state.store import Store
 from daemon.supervisor import Supervisor
 
 _TICK_S = 0.2
+_PRESENT_S = 30
 _BROKER_WAIT_S = 1.5
 _SILENCE_REPEAT_S = 1.0
 
@@ -90,6 +91,7 @@ class Service:
             yield Metrics(site.metrics, self)
         if site.web:
             yield Web(site.web, self.camera)
+            log.info("the camera's page is at http://%s", site.web.listen)
         history = History(site.state_folder)
         self.mqtt = Mqtt(site.mqtt, self.camera, history) if site.mqtt else None
         yield Recorder(history, self.camera, self.mqtt)
@@ -108,7 +110,10 @@ class Service:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()
             if frame:
                 heard_at_s, frame = now_s, self._on_our_clock(frame)
-                self._present = frame if frame.view and frame.intact else self._present
+                if frame.view and frame.intact:
+                    if self._present is None:
+                        log.info("pictures are arriving: %dx%d", *frame.view.size)
+                    self._present = frame
             elif self.feed.silent and now_s - said_at_s >= _SILENCE_REPEAT_S:
                 said_at_s, self._present = now_s, None
                 frame = self._stand_in("no_frames", now_s - heard_at_s)
@@ -133,8 +138,8 @@ class Service:
 
     def _act(self, request: dict[str, Any]) -> str:
         def present() -> Frame:
-            if self._present is None:
-                raise UserError("the camera is giving no pictures, so there is no present view")
+            if self._present is None or self._clock_s - self._present.clock_s > _PRESENT_S:
+                raise UserError("the camera is giving no sound pictures, so there is no present view")
             return self._present
 
         return actions.perform(self.camera, present, request)
@@ -159,5 +164,6 @@ class Service:
             log.info("the site file is reloaded")
             if source:
                 self.feed.close()
+                self._present = None
                 self.feed, self._offset_s = Feed(source, site.source.max_fps, self.feed.dropped), None
         self._supervisor.say("READY=1")

@@ -39,7 +39,7 @@ class Supervisor(Output):
 
     def event(self, event: Event) -> None:
         if event.name != "ANCHOR_CHANGED":  # the camera has logged it
-            detail = ", ".join(f"{name} {value}" for name, value in event.detail.items())
+            detail = ", ".join(f"{name} {value}" for name, value in event.detail.items() if name != "H")
             log.info("%s %s", event.name, detail, extra={"FRAMEDRIFT_EVENT": event.name})
 
     def tick(self) -> None:

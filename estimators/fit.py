@@ -106,10 +106,12 @@ def refit(
     scales_px: tuple[float, ...],
     turning: bool,
     start_px: Array | None = None,
+    hidden_px2: Array | float = 0.0,
 ) -> Fit | None:
     """Correct `anchor_to_frame` by the whitened shifts seen under it, with Geman-McClure weights at each scale.
 
     `turning` applies the prior, and `start_px` is a common shift to start from.
+    `hidden_px2` is squared error that a point may have without its residual showing it.
     None means that too few points have weight.
     """
     jacobians = layout.jacobians
@@ -131,8 +133,11 @@ def refit(
     if effective < 4.5:
         return None
     # Neighbours err together (shadows, lenses, codecs), which shows as blocks that pull one way.
-    spreads = robust * robust * squared
-    independent, together = float(spreads.sum()), float(np.square((residuals * robust) @ layout.blocks).sum())
+    spreads = robust * robust * (squared + hidden_px2)
+    independent, together = (
+        float(robust * robust @ squared),
+        float(np.square((residuals * robust) @ layout.blocks).sum()),
+    )
     inflation = max(1, 1.5 * together / (independent + 1e-30)) * 1.5 * effective / (effective - 4)
     # The covariance of the pull: half from each point's own residual, so that a direction which only restless
     # points constrain is seen to be loose, and half from their mean, which is steadier.

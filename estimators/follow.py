@@ -22,6 +22,7 @@ class Track:
     def __init__(self, anchors: AnchorSet, anchor: Anchor, anchor_to_frame: Array, motion: Array = IDENTITY) -> None:
         self._anchors, self.anchor = anchors, anchor
         self.anchor_to_frame, self.motion = anchor_to_frame, motion
+        self._doubt = 0.0
         self._usual: tuple[float, float, float] | None = None
 
     def follow(self, frame: Prepared, jumps: bool) -> Sighting | None:
@@ -43,7 +44,9 @@ class Track:
         if reading is None:
             return None
         return Sighting(
-            self.anchor, Match("landmarks", reading.fit, reading), self._anchors.settings.tracking.lens_misfit
+            self.anchor,
+            Match("landmarks", reading.fit, reading, doubt=self._doubt),
+            self._anchors.settings.tracking.lens_misfit,
         )
 
     def doubts(self, sighting: Sighting) -> bool:
@@ -64,7 +67,7 @@ class Track:
         moved_px = abs(motion / motion[2, 2] - IDENTITY).max() * px_per_unit(self.anchor.view.luma_size)
         # Carrying noise forward would double it, and a knock does not repeat.
         self.motion = motion if continuous and _MOMENTUM_PX < moved_px < 20 else IDENTITY
-        self.anchor_to_frame = fit.anchor_to_frame
+        self.anchor_to_frame, self._doubt = fit.anchor_to_frame, sighting.match.doubt
         if reading is None:
             self._usual = 1e-6, 1.0, 1.0
             return

@@ -107,10 +107,23 @@ def plausible(homography: Array, size: Size) -> bool:
 
 
 def overlap(homography: Array, source: Size, target: Size) -> float:
-    """The share of the target picture that the source covers."""
-    moved, frame = project(homography, corners(source)).astype(np.float32), corners(target).astype(np.float32)
-    # A hair of growth keeps the edges from coinciding, which the intersection handles badly.
-    return min(1.0, cv2.intersectConvexConvex(moved * np.float32(1.0001), frame)[0] / cv2.contourArea(frame))
+    """The share of the target picture that the source covers.
+
+    It clips by each side in turn, since OpenCV's intersection gives nothing when edges nearly coincide.
+    """
+    outline, half = project(homography, corners(source)).tolist(), corners(target)[2].tolist()
+    for axis, side in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        clipped = []
+        for start, end in zip(outline[-1:] + outline, outline, strict=False):
+            before, after = half[axis] - side * start[axis], half[axis] - side * end[axis]
+            if before * after < 0:
+                share = before / (before - after)
+                clipped.append([start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])])
+            if after >= 0:
+                clipped.append(end)
+        outline = clipped
+    doubled = sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in zip(outline[-1:] + outline, outline, strict=False))
+    return min(1.0, float(abs(doubled) / (8 * half[0] * half[1])))
 
 
 def warp(picture: Array, target_to_source: Array, size: Size, border: int = cv2.BORDER_REPLICATE) -> Array:

@@ -34,13 +34,17 @@ class Ground:
         self._look_at_s = -math.inf
 
     def by_rest(self, frame: Prepared, held: Sighting) -> Sighting:
-        """Most cameras stand still. If a good part of the middle of the picture has not moved at all, this one has."""
+        """Most cameras stand still. If a band right across the picture has not moved at all, this one does."""
         anchor = self._anchors.prepared(held.anchor)
         if anchor.landmarks is None or held.shift > _RESTING_REACH:
             return held
         middle = sensor.in_middle(anchor.landmarks.points, anchor.view.size)
         resting = anchor.landmarks.resting(frame.view.luma, held.match.fit.anchor_to_frame)
+        # Mud or a web on the lens has not moved either, but it is a patch, and the scene around it outnumbers it.
+        points, following = anchor.landmarks.points, held.match.reading.agreeing.sum() if held.match.reading else 0
         if (resting & middle).sum() <= max(anchor.settings.landmarks.min_agreeing, _RESTING_SHARE * middle.sum()):
+            return held
+        if resting.sum() < 0.35 * following or points[resting, 0].std() < 0.75 * points[:, 0].std():
             return held
         return self._restarted(frame, held, IDENTITY, np.where(resting, 0, MAX_UNREST))
 

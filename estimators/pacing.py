@@ -51,7 +51,8 @@ class Retries:
     def shortlist(self, ranked: list[T], everything: bool) -> tuple[list[T], list[T]]:
         """Anchors to try at the last pose, and anchors to try at any. Repeated searches take them in turn."""
         if everything:
-            return ranked, ranked[:4]
+            rest = ranked[3:]
+            return ranked, ranked[:3] + rest[self._failures % max(1, len(rest)) :][:1]
         if self._failures == 0 or not ranked:
             return ranked[:4], ranked[:2]
         turn = ranked[(self._failures + 1) % len(ranked)]

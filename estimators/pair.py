@@ -30,6 +30,9 @@ from estimators.view import View, fitted, resized
 Method = Literal["auto", "features", "phase", "cnn"]
 _SIFT_PX = 1280
 _UNSEEN_ROLL_DEG = 1.0
+_LOOSE = 0.02
+_LEAST_WHOLE_PICTURE_PX = 300
+_UNKNOWN_CAMERA = 2.0  # with no prior and no history, fits come out this much worse than they look
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,20 @@ def _guesses(a: Prepared, b: Prepared, model: ensemble.Model | None) -> Iterator
 
 
 def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) -> _Guess | None:
-    """The first guess that verifies strongly, else the strongest. Raises `verify.Conflict`."""
+    """Any homography; but where that is loose, as on a bare horizon, a turn of one camera if one fits."""
     fixed, moving = Prepared(a, settings), Prepared(b, settings)
+    free = _verified(fixed, moving, _guesses(fixed, moving, model))
+    if free is None or free.error < _LOOSE or a.size != b.size or max(a.size) < _LEAST_WHOLE_PICTURE_PX:
+        return free
+    fixed.turning = moving.turning = True
+    turned = _verified(fixed, moving, search.proposals(fixed, moving))
+    return turned if turned and turned.error < free.error else free
+
+
+def _verified(fixed: Prepared, moving: Prepared, guesses: Iterator[tuple[str, Array]]) -> _Guess | None:
+    """The first guess that verifies strongly, else the strongest. Raises `verify.Conflict`."""
     verified = []
-    for method, guess in _guesses(fixed, moving, model):
+    for method, guess in guesses:
         if verdict := verify.judge(fixed, moving, guess, expected=method != "structure"):
             verified.append((verdict, method))
             if not verdict.weak:
@@ -109,8 +122,13 @@ def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) ->
     if not verified:
         return None
     verdict, method = max(verified, key=lambda each: each[0].strength)
-    fit = verify.polish(fixed, moving, verify.outlast_rivals(fixed, moving, verdict), method).fit
-    return _Guess(method, fit.anchor_to_frame, fit.error)
+    match = verify.polish(fixed, moving, verify.outlast_rivals(fixed, moving, verdict), method)
+    a_to_b, error = match.fit.anchor_to_frame, match.fit.error
+    # Patches of the softer picture are better found in the sharper one than the other way round.
+    back = moving.read(fixed, inverse(a_to_b)) if match.reading else None
+    if back and match.reading and back.mismatch < match.reading.mismatch and back.fit.error < error:
+        a_to_b = inverse(back.fit.anchor_to_frame)
+    return _Guess(method, a_to_b, _UNKNOWN_CAMERA * error)
 
 
 def align(

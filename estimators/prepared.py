@@ -17,6 +17,7 @@ from estimators.settings import Settings
 from estimators.structure import Tiles, field_under, orientation_field
 from estimators.view import View, resized
 
+_LEAST_CAPTIONED_PX = 300
 _BULKY = ("clean", "field", "tiles", "coarse_field", "coarse_tiles", "coarse_spectrum", "keypoints")
 
 
@@ -30,7 +31,7 @@ class Prepared:
     ) -> None:
         """`ignored` draws, at a given size, a mask that is nonzero where the picture must not be used.
 
-        A picture without it belongs to no known camera: nothing is masked, and no motion is favoured.
+        A picture without it belongs to no known camera: no motion is favoured.
         """
         self.view, self.settings, self._ignored = view, settings, ignored
         self.turning = ignored is not None
@@ -55,7 +56,7 @@ class Prepared:
         """255 where the small picture shows scene that may be measured, else 0."""
         small = self.view.small
         ignored = self._ignored(size_of(small)) if self._ignored else np.zeros_like(small)
-        if self._ignored and self.settings.quality.find_captions:
+        if self.settings.quality.find_captions and max(small.shape) >= _LEAST_CAPTIONED_PX:
             ignored = ignored | sensor.captions(self.view)
         return cv2.bitwise_not(ignored)
 

@@ -20,6 +20,7 @@ from estimators.settings import Structure
 _TILE_COUNT = 100
 _REACH_PX = 10
 _GATE_PX = 1.5
+_CHANCE_MISS_PX = 6
 _GATE_PER_PX_MOVED = 0.01
 
 
@@ -134,9 +135,13 @@ class Tiles:
             shifts_px, heights, curvatures = _peaks_near(deviations, lags_px, math.ceil(gate_px))
             peaked = heights > 0.65 * options.peak_deviations
             layout = Layout(self.points, curvatures, self.size)
-            weights = peaked * calm * (np.minimum(heights, 12) - 2) ** 2
+            # A chance peak is found wherever the fit looks, so it agrees with any fit. Left to decide a direction that
+            # the true peaks leave open, a few of them would make a wrong answer look precise.
+            by_chance = 1 / (1 + np.exp(np.clip(2.5 * (heights - 0.85 * options.peak_deviations), -20, 20)))
+            weights = peaked * calm * (np.minimum(heights, 12) - 2) ** 2 * (1 - by_chance)
+            scales_px, hidden_px2 = (30, gate_px, gate_px / 2.5), by_chance * _CHANCE_MISS_PX**2
             fit = refit(
-                anchor_to_frame, layout, layout.whiten(shifts_px), weights, (30, gate_px, gate_px / 2.5), turning
+                anchor_to_frame, layout, layout.whiten(shifts_px), weights, scales_px, turning, None, hidden_px2
             )
             if fit is None or not plausible(fit.anchor_to_frame, self.size):
                 return None

@@ -117,16 +117,17 @@ class Tracker:
         # Thin support may be all that fog has left of the picture: its captions. So it is verified afresh.
         kept = trusted if trusted and trusted.anchor.tied and not (routine and self._upkeep.thin(trusted)) else None
         try:
+            # An earlier doubt has stood until now, and is weighed afresh below.
+            kept = kept and replace(kept, match=replace(kept.match, doubt=0.0))
             found = kept or self._locate(frame, followed, trusted if trusted and not trusted.anchor.tied else None)
             if found is None:
                 return self._lost(frame)
             found = self._ground.by_rest(frame, found)
-            self._audit = audit(self.anchors.prepared(found.anchor), frame, found, with_features=routine)
+            fresh = self._audited(frame, found, with_features=routine)
             found = self.search.challenge(frame, found, self._audit.dissent, unbroken=routine and kept is not None)
         except Conflict:
             self._reason = "conflict"
             return self._lost(frame)
-        fresh = {name: getattr(self._audit, name) for name in ("phase_response", "inlier_ratio", "photometric")}
         if routine:
             self._audit_at_s = self._clock_s + self.settings.tracking.audit_interval_s
         if self._audit.bend:  # bent rows teach nothing, and no homography straightens them
@@ -139,7 +140,15 @@ class Tracker:
         else:
             self._go_on_with(found, "provisional")
         estimate = self._estimate(found, frame.view)
-        return replace(estimate, signals=estimate.signals | fresh)
+        signals = {name: getattr(fresh, name) for name in ("phase_response", "inlier_ratio", "photometric")}
+        return replace(estimate, signals=estimate.signals | signals)
+
+    def _audited(self, frame: Prepared, sighting: Sighting, with_features: bool) -> Audit:
+        """A new audit. What the features said of this track stands until they are asked again."""
+        fresh = audit(self.anchors.prepared(sighting.anchor), frame, sighting, with_features)
+        stands = not with_features and self._reason is None and self._track and self._track.anchor is sighting.anchor
+        self._audit = replace(fresh, inlier_ratio=self._audit.inlier_ratio) if stands else fresh
+        return fresh
 
     def _locate(self, frame: Prepared, followed: Sighting | None, provisional: Sighting | None) -> Sighting | None:
         """Search the tied anchors, as often as the pacing allows; failing that, keep to a provisional one."""
@@ -196,7 +205,7 @@ class Tracker:
         if self._intact and not self._audit.dirty_lens:
             upkeep.tighten(sightings)
         sightings = [sighting for sighting in sightings if sighting.anchor.tied]
-        chosen = upkeep.choose(sightings, view)
+        chosen = upkeep.choose(sightings, view, self._clock_s)
         before = self._track.anchor if self._track else chosen.anchor
         relit = self._audit.light_change or self.anchors.prepared(before).infrared != frame.infrared
         self._go_on_with(chosen, upkeep.outgrown(found, view) or ("light" if relit else "better_match"))

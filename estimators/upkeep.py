@@ -15,6 +15,7 @@ from estimators.verify import judge
 from estimators.view import View
 
 _LEAST_EXPECTED_SHARE = 0.15
+_SWITCH_INTERVAL_S = 900
 _SPAN_MEMORY_S = 6 * 3600
 _TELLING_MOVE_PX = 2.5
 
@@ -23,6 +24,7 @@ class Upkeep:
     def __init__(self, anchors: AnchorSet) -> None:
         self._anchors, self._options = anchors, anchors.settings.anchors
         self._additions = Allowance(86400 / self._options.max_per_day, burst=self._options.max_count)
+        self._switches = Allowance(_SWITCH_INTERVAL_S, burst=4)
         self.changes: list[AnchorChange] = []
         """Made since the tracker last reported them."""
         self.last_sound: tuple[Prepared, Sighting] | None = None
@@ -95,7 +97,7 @@ class Upkeep:
         expected = max(sighting.anchor.best_share, _LEAST_EXPECTED_SHARE)
         return sighting.share < self._options.min_inlier_ratio * expected
 
-    def choose(self, sightings: list[Sighting], view: View) -> Sighting:
+    def choose(self, sightings: list[Sighting], view: View, clock_s: float) -> Sighting:
         """The one to go on with. The first is the present one, and keeps its place unless another is clearly better."""
 
         def cost(sighting: Sighting) -> float:
@@ -105,7 +107,10 @@ class Upkeep:
             )
             return sighting.error * handicap
 
-        chosen = min(sightings, key=cost)
+        chosen, present = min(sightings, key=cost), sightings[0]
+        will_do = present.anchor.id == self._anchors.memory.active_id and not self.outgrown(present, view)
+        if chosen is not present and will_do and not self._switches.take(clock_s):
+            chosen = present  # two that are about as good would otherwise take turns, and fill the log
         surest = min(sightings, key=lambda sighting: sighting.anchor.error)
         apart = distance(chosen.frame_to_reference, surest.frame_to_reference, corners(view.size))
         if apart > 1.5 * (chosen.error + surest.error):
@@ -133,4 +138,9 @@ class Upkeep:
         """Whether a frame is clean and sure enough to hand its pose on to a new anchor."""
         settings, size = self._anchors.settings, self._anchors.reference.view.size
         sure = sighting.error * px_per_unit(size) < max(2 * settings.tracking.tolerance_px, 0.01 * max(size))
-        return sure and not fusion.flawed(fusion.flags(audit, self.coverage(sighting, audit), settings.thresholds))
+        outvoted = audit.dissent is not None or sighting.match.doubt > sighting.match.fit.error
+        return (
+            sure
+            and not outvoted
+            and not fusion.flawed(fusion.flags(audit, self.coverage(sighting, audit), settings.thresholds))
+        )

@@ -36,7 +36,7 @@ def matching_loss(network: Matcher, moving: Tensor, fixed: Tensor, truth_px: Ten
 @click.command(help=__doc__)
 @click.argument("checkpoint", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--steps", default=30000, show_default=True)
+@click.option("--steps", default=50000, show_default=True)
 @click.option("--threads", default=1, show_default=True)
 def main(checkpoint: Path, folders: tuple[Path, ...], steps: int, threads: int) -> None:
     torch.manual_seed(0)

@@ -1,6 +1,7 @@
 """Pictures with known poses, and the command line as a user runs it."""
 
 import json
+import resource
 import subprocess
 from functools import cache
 
@@ -70,3 +71,14 @@ def refusal(*arguments):
 
 def analyze(*arguments):
     return [json.loads(line) for line in run("analyze", *arguments).stdout.splitlines()]
+
+
+class FullDisk:
+    """No file may be written past its first kilobyte."""
+
+    def __enter__(self):
+        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, self.limits[1]))
+
+    def __exit__(self, *_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)

@@ -23,11 +23,13 @@ from daemon.sources.opening import open_footage
 from daemon.state import history
 from daemon.state.lock import locked
 from daemon.state.store import Store
+from estimators.fusion import flawed
 
 
 class Summary(Output):
-    def __init__(self) -> None:
-        self._started_s, self._max_drift_px = time.monotonic(), 0.0
+    def __init__(self, tolerance_px: float) -> None:
+        self._started_s, self._max_drift_px, self._tolerance_px = time.monotonic(), 0.0, tolerance_px
+        self._doubts: Counter[str] = Counter()
         self._statuses: Counter[str] = Counter()
         self._reasons: Counter[str] = Counter()
 
@@ -37,29 +39,53 @@ class Summary(Output):
         if estimate.reason:
             self._reasons[estimate.reason] += 1
         elif estimate.drift:
+            if estimate.status == "DEGRADED":
+                wide = (estimate.error_px or 0) > self._tolerance_px
+                self._doubts[
+                    "error_px over the tolerance"
+                    if wide
+                    else estimate.flags[0]
+                    if flawed(estimate.flags)
+                    else "a weak signal"
+                ] += 1
             self._max_drift_px = max(self._max_drift_px, estimate.drift.max_px)
 
     def __str__(self) -> str:
-        statuses = ", ".join(f"{count} {status}" for status, count in self._statuses.most_common())
-        reasons = ", ".join(f"{count} {reason}" for reason, count in self._reasons.most_common())
-        drift = f"; largest drift {self._max_drift_px:.1f} px" if self._reasons.total() < self._statuses.total() else ""
-        reasons, seconds = f" ({reasons})" if reasons else "", time.monotonic() - self._started_s
-        return f"{self._statuses.total()} frames in {seconds:.1f} s: {statuses}{reasons}{drift}"
+        def listed(counts: Counter[str], why: dict[str, str]) -> str:
+            return ", ".join(f"{count} {name}{why.get(name, '')}" for name, count in counts.most_common())
+
+        why = {"DEGRADED": f" ({listed(self._doubts, {})})", "TRACK_LOST": f" ({listed(self._reasons, {})})"}
+        frames, seconds = self._statuses.total(), time.monotonic() - self._started_s
+        drift = f"; largest drift {self._max_drift_px:.1f} px" if self._reasons.total() < frames else ""
+        return f"{frames} frame{'s' * (frames != 1)} in {seconds:.1f} s: {listed(self._statuses, why)}{drift}"
 
 
 def analyze(
     source: Path, config: Path | None, output: Path | None, state: Path | None, reference: Path | None,
     rectified: Path | None, border: str | None, masks: bool,
 ) -> None:  # fmt: skip
+    if (border or masks) and not rectified:
+        raise UserError("--border and --masks go with --rectified")
     shaping = {name: value for name, value in (("border", border), ("masks", masks)) if value}
     site = load_for_footage(
         config, {"rectified": shaping, "state_dir": state} | ({"reference": reference} if reference else {})
     )
-    footage, summary = open_footage(source, site.source.zone), Summary()
+    footage, summary = open_footage(source, site.source.zone), Summary(site.tracking.tolerance_px)
     if state and (state / history.FILE).exists():
         raise UserError(f"{state} belongs to a daemon; give --state a folder of its own")
-    if output and output.suffix.lower() in (".jpg", ".jpeg", ".png", ".tif", ".tiff", *VIDEO_SUFFIXES):
-        raise UserError("--output takes the results (.jsonl or .csv); pictures go to --rectified")
+    if output and output.suffix.lower() in (
+        ".jpg",
+        ".jpeg",
+        ".png",
+        ".tif",
+        ".tiff",
+        ".xlsx",
+        ".xls",
+        ".ods",
+        ".html",
+        *VIDEO_SUFFIXES,
+    ):
+        raise UserError("--output takes the results as .jsonl or .csv; see also --rectified, and `framedrift report`")
     with ExitStack() as stack:
         store = None
         if state:
@@ -77,11 +103,15 @@ def analyze(
         elif rectified:
             outputs.append(RectifiedFolder(rectified, source, site.rectified))
         if output and output != Path("-"):
-            scratch = stack.enter_context(replacing(output, source, config, site.reference))
+            scratch = stack.enter_context(replacing(output, source, config, site.reference, keep_interrupted=True))
             file = stack.enter_context(scratch.open("w", encoding="utf-8", newline=""))
             outputs.append(Csv(file) if output.suffix.lower() == ".csv" else JsonLines(file))
         else:
             outputs.append(JsonLines(sys.stdout))
         results_on_screen = not output and sys.stdout.isatty()
-        pump(footage if results_on_screen else progress(footage, footage.count, "Tracking"), camera, outputs)
+        try:
+            pump(footage if results_on_screen else progress(footage, footage.count, "Tracking"), camera, outputs)
+        except KeyboardInterrupt:
+            click.echo(f"interrupted after {summary}", err=True)
+            raise
     click.echo(summary, err=True)

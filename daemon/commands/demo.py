@@ -29,7 +29,7 @@ from daemon.simulator.story import Story
 from estimators.geometry import corners_px, distance
 
 _COLOURS = {"TRACKING": "green", "DEGRADED": "yellow", "TRACK_LOST": "red"}
-_HEADING = f"{'time':>6}  {'status':22} {'drift':>8} {'bound':>8} {'true error':>11}  on the farm"
+_HEADING = f"{'time':>6}  {'status':19} {'drift':>8} {'bound':>8} {'true error':>10}  on the farm"
 
 
 def _start_broker(port: int) -> None:
@@ -80,13 +80,13 @@ class Viewer:
 
     def _row(self, result: dict[str, Any]) -> Text:
         chapter, truth = self._story.truths[result["pts"]]
-        figures = f"{'-':>8} {'-':>8} {'-':>11}"
+        figures = f"{'-':>8} {'-':>8} {'-':>10}"
         if result["H"]:
             error_px = distance(np.array(result["H"]), truth, corners_px(tuple(result["size"])))
-            figures = f"{result['drift']['max_px']:5.1f} px {result['error_px']:5.2f} px {error_px:8.2f} px"
+            figures = f"{result['drift']['max_px']:5.1f} px {result['error_px']:5.2f} px {error_px:7.2f} px"
         status = f"{result['status']} {result['reason'] or ''}"
         return Text.assemble(
-            f"{result['pts']:5.1f}s  ", (f"{status:22}", _COLOURS[result["status"]]), f" {figures}  {chapter}"
+            f"{result['pts']:5.1f}s  ", (f"{status:19}", _COLOURS[result["status"]]), f" {figures}  {chapter}"
         )
 
 

@@ -5,6 +5,7 @@ Every scalar stays text until the key that it belongs to gives it a type, so `ca
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,7 @@ class _Reader:
         if is_path and at[-1] == "url" and "@" in node.value and ":" in node.value:
             raise UserError(f"{self._at(node)}: source.url looks like an address; start it with rtsp:// or http://")
         return (
-            str(self._path.absolute().parent / Path(node.value).expanduser()) if is_path and node.value else node.value
+            str(self._path.absolute().parent / os.path.expanduser(node.value)) if is_path and node.value else node.value
         )
 
     def _mapping(self, node: yaml.MappingNode, at: KeyPath) -> dict[str, Any]:

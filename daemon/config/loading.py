@@ -16,7 +16,7 @@ from daemon.config import document
 from daemon.config.site import Site
 from daemon.errors import UserError
 
-_STAND_INS = {"site": "local", "camera": "footage", "source": {"url": "."}}
+_STAND_INS = {"site": "local", "camera": "footage", "source": {"url": "given"}}
 
 
 def section_of(field: FieldInfo) -> type[BaseModel] | None:
@@ -66,7 +66,7 @@ def _explained(error: ErrorDetails) -> str:
     if kind == "model_type":
         return f"{name} is a section: put its keys on indented lines below it, each with a space after its colon"
     if kind == "value_error":
-        return f"{name} {limits['error']}"
+        return f"{name} {limits['error']}".strip()
     message = f"{name} {re.sub(r'^(Input|String|List|Tuple|Dictionary) ', '', error['msg'])}"
     if kind == "less_than_equal" and limits["le"] == 1:
         as_share = f"; for {float(given):g}% write {float(given) / 100:g}" if float(given) <= 100 else ""

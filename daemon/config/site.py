@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import replace
 from datetime import tzinfo
@@ -113,7 +114,7 @@ class Source(WithPassword):
             return "stream" if self.url.lower().startswith("rtsp") else "snapshot"
         if self.url.startswith(("/dev/video", "/dev/v4l/")):
             return "device"
-        return "folder" if Path(self.url).is_dir() else "video"
+        return "folder" if os.path.isdir(self.url) else "video"
 
     @property
     def zone(self) -> tzinfo | None:
@@ -206,6 +207,18 @@ class Site(Settings):
     rectified: Rectified = Rectified()
     events: Events = Events()
     history: History = History()
+
+    @model_validator(mode="after")
+    def _apart(self) -> Site:
+        if (
+            self.rectified.folder
+            and self.source.kind == "folder"
+            and self.rectified.folder.resolve().is_relative_to(Path(self.source.url).resolve())
+        ):
+            raise ValueError(
+                "rectified.folder is inside source.url, where its pictures would be taken for the camera's"
+            )
+        return self
 
     @property
     def state_folder(self) -> Path:

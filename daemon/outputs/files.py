@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from daemon.errors import UserError, cause
+from daemon.logs import log
 from daemon.loop import Output
 from daemon.results import SIGNALS, Result, to_json
 
@@ -27,7 +28,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 @contextmanager
-def replacing(path: Path, *inputs: Path | None) -> Iterator[Path]:
+def replacing(path: Path, *inputs: Path | None, keep_interrupted: bool = False) -> Iterator[Path]:
     """A scratch path that becomes `path` only if all goes well. A pipe or a device is written directly."""
     if path.is_dir():
         raise UserError(f"{path} is a folder; name a file")
@@ -45,6 +46,10 @@ def replacing(path: Path, *inputs: Path | None) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except KeyboardInterrupt:
+        if keep_interrupted:
+            log.warning("the results so far are in %s", scratch.replace(path.with_stem(f"{path.stem}.partial")))
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

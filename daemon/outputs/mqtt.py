@@ -47,7 +47,6 @@ class Mqtt(Output):
         self._root = f"{options.prefix}/{camera.site.site}/{camera.site.camera}"
         self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
         self._password = options.secret()
-        self._latest: Result | None = None
         self._published: Result | None = None
         self.states_sent = self.states_acknowledged = self.dropped = 0
         self._connect()
@@ -114,7 +113,6 @@ class Mqtt(Output):
         return self._client.publish(f"{self._root}/{topic}", payload, qos, retain)
 
     def result(self, result: Result) -> None:
-        self._latest = result
         if not result.frame.arrived or (self._options.results == "changes" and not self._differs(result)):
             return
         while self._unsent and (self._unsent[0].rc or self._unsent[0].is_published()):
@@ -176,13 +174,12 @@ class Mqtt(Output):
         camera.broker_remembers(self._remembered)
         if camera.mismatched and not mismatched:  # what was measured meanwhile is in coordinates that nobody knows
             self._history.forgive()
-            self._latest = None
 
     def _send_state(self, last: bool = False) -> None:
         """One at a time, so that a slow link carries the newest."""
         if self._state is not None and _gone(self._state):
             self._state, self.states_acknowledged = None, self.states_sent
-        now_s, result = time.monotonic(), self._latest
+        now_s, result = time.monotonic(), self._camera.latest
         if result is None or (self._state is not None and not last):
             return
         if _gist(result) != self._state_of or now_s - self._state_at_s >= self._state_interval_s:
@@ -209,16 +206,16 @@ class Mqtt(Output):
         threading.Thread(target=self._client.loop_stop, name="mqtt-stop", daemon=True).start()
 
     def close(self) -> None:
-        if self.live:
+        """Without an acknowledged goodbye it leaves without a word, which makes the broker publish the will."""
+        if self._open and not self._broken:
             self._send_state(last=True)
             goodbye = self._publish("availability", "offline", retain=True)
             with suppress(RuntimeError, ValueError):
                 goodbye.wait_for_publish(_GOODBYE_S)
             self._send_state()
             self._send_backlog()
-            if not _gone(goodbye):
-                return  # leaving without a word makes the broker publish the will
-        self._drop_connection()
+            if _gone(goodbye):
+                self._drop_connection()
 
 
 def _gist(result: Result) -> tuple[Any, ...]:

@@ -7,50 +7,67 @@ from datetime import datetime
 from pathlib import Path
 
 import cv2
+import numpy as np
 from PIL import ExifTags, Image
 
 from daemon.config.site import Rectified
 from daemon.outputs.rectify import rectified, valid_mask
 from daemon.results import Result
 from daemon.sources.folder import MASK_FOLDER
+from daemon.sources.frame import Frame
+from daemon.sources.pictures import tags_of
+from estimators.arrays import Array
+from estimators.geometry import size_of
 
 _KEPT = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
 _KEPT_DETAILS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal)
 
 
-def _exif(original: bytes | None, time: datetime | None) -> Image.Exif:
+def _exif(original: bytes | None, time: datetime | None) -> bytes:
     """The original's time and maker, else the frame's time. Orientation and thumbnails no longer apply."""
-    source, exif = Image.open(io.BytesIO(original)).getexif() if original else Image.Exif(), Image.Exif()
-    exif.update({tag: source[tag] for tag in _KEPT if tag in source})
-    details = {tag: value for tag, value in source.get_ifd(ExifTags.IFD.Exif).items() if tag in _KEPT_DETAILS}
-    if time and not details and ExifTags.Base.DateTime not in exif:
+    tags, exif = tags_of(Image.open(io.BytesIO(original))) if original else {}, Image.Exif()
+    main, details = (
+        {tag: tags[tag] for tag in kept if isinstance(tags.get(tag), str)} for kept in (_KEPT, _KEPT_DETAILS)
+    )
+    if time and not details and ExifTags.Base.DateTime not in main:
         details = dict(zip(_KEPT_DETAILS, (f"{time:%Y:%m:%d %H:%M:%S}", "+00:00"), strict=True))
+    exif.update(main.items())
     if details:
         exif[ExifTags.IFD.Exif] = details
-    return exif
+    return exif.tobytes()
+
+
+def _as_stored(frame: Frame, lossless: bool) -> Array | None:
+    """A grey or deep original as it is, so that rectifying does not turn it into 8-bit colour."""
+    if not (lossless and frame.encoded and frame.view):
+        return None
+    stored = cv2.imdecode(np.frombuffer(frame.encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    return stored if stored is not None and size_of(stored) == frame.view.size else None
+
+
+def _save(picture: Array, path: Path, **settings: object) -> None:
+    if picture.ndim == 3 and picture.dtype != np.uint8:  # which Pillow cannot write
+        path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
+    else:
+        upright = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if picture.ndim == 3 else picture
+        Image.fromarray(upright).save(path, None, compress_level=1, **settings)
 
 
 def write(result: Result, folder: Path, name: str, options: Rectified) -> list[Path]:
     """The files written: none for a lost frame. Each appears whole, for whatever watches the folder."""
-    picture = rectified(result, options)
+    lossless = Path(name).suffix.lower() not in (".jpg", ".jpeg")
+    picture = rectified(result, options, _as_stored(result.frame, lossless))
     if picture is None:
         return []
-    exif = _exif(result.frame.encoded, result.frame.time)
-    files = {
-        folder / name: (
-            Image.fromarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)),
-            {"exif": exif.tobytes(), "quality": 95},
-        )
-    }
-    if Path(name).suffix.lower() not in (".jpg", ".jpeg"):
-        files[folder / name][1].pop("quality")
+    settings = {"exif": _exif(result.frame.encoded, result.frame.time), **({} if lossless else {"quality": 95})}
+    files = {folder / name: (picture, settings)}
     if options.masks:
-        files[folder / MASK_FOLDER / f"{name}.png"] = Image.fromarray(valid_mask(result, options)), {}
+        files[folder / MASK_FOLDER / f"{name}.png"] = valid_mask(result, options), {}
     for path, (image, settings) in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".partial-{path.name}")
         try:
-            image.save(partial, None, compress_level=1, **settings)
+            _save(image, partial, **settings)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 
 from daemon.camera import Camera
 from daemon.loop import Output
@@ -19,34 +20,30 @@ class Recorder(Output):
         self._history, self._camera, self._mqtt = history, camera, mqtt
         self._recorded_at_s = -math.inf
         self._reason: str | None = None
-        self._unconfirmed: list[tuple[int, Result, bool]] = []
+        self._unconfirmed: deque[tuple[int, str, bool]] = deque()
+        """Results that await proof of delivery, each with the number of states sent before it, or -1 if unsent."""
 
     def result(self, result: Result) -> None:
-        interval_s, changed = self._camera.site.history.interval_s, result.estimate.reason != self._reason
-        waited_s = result.frame.clock_s - self._recorded_at_s
-        if (
-            waited_s >= interval_s * (_CHANGE_SHARE if changed else 1)
-            or result.frame.file
-            or result.frame.problem == "stopped"
-        ):
-            self._recorded_at_s, self._reason = result.frame.clock_s, result.estimate.reason
-            if self._mqtt and self._mqtt.live:
-                self._unconfirmed.append((self._mqtt.states_sent, result, not changed))
-            else:
-                self._settle()
-                self._history.add(
-                    "result", result.json, owed=bool(self._mqtt and result.frame.arrived), routine=not changed
-                )
+        frame, changed = result.frame, result.estimate.reason != self._reason
+        wait_s = self._camera.site.history.interval_s * (_CHANGE_SHARE if changed else 1)
+        if frame.clock_s - self._recorded_at_s < wait_s and not frame.file and frame.problem != "stopped":
+            return
+        self._recorded_at_s, self._reason = frame.clock_s, result.estimate.reason
+        if self._mqtt and frame.arrived:
+            self._unconfirmed.append((self._mqtt.states_sent if self._mqtt.live else -1, result.json, not changed))
+        else:
+            self._settle()
+            self._history.add("result", result.json, owed=False, routine=not changed)
 
-    def _settle(self, closing: bool = False) -> None:
+    def _settle(self, now: bool = False) -> None:
         """A result went out for sure once a later state is acknowledged. A link that dies first leaves it owed."""
         while self._unconfirmed and self._mqtt:
-            states_before, result, routine = self._unconfirmed[0]
-            confirmed = self._mqtt.states_acknowledged > states_before
-            if not confirmed and self._mqtt.live and not closing:
+            states_before, payload, routine = self._unconfirmed[0]
+            confirmed = 0 <= states_before < self._mqtt.states_acknowledged
+            if not (confirmed or now or states_before < 0) and self._mqtt.live:
                 return
-            self._history.add("result", result.json, owed=not confirmed and result.frame.arrived, routine=routine)
-            self._unconfirmed.pop(0)
+            self._history.add("result", payload, owed=not confirmed, routine=routine)
+            self._unconfirmed.popleft()
 
     def event(self, event: Event) -> None:
         self._settle()
@@ -57,5 +54,5 @@ class Recorder(Output):
         self._history.flush()
 
     def close(self) -> None:
-        self._settle(closing=True)
+        self._settle(now=True)
         self._history.flush(force=True)

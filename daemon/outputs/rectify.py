@@ -23,13 +23,14 @@ def _placement(result: Result, options: Rectified) -> tuple[Array, Size]:
     return translation(*inset) @ result.estimate.frame_to_reference_px, size
 
 
-def rectified(result: Result, options: Rectified) -> Array | None:
-    """BGR; None for a lost frame, which is never passed off as rectified."""
+def rectified(result: Result, options: Rectified, picture: Array | None = None) -> Array | None:
+    """The frame in BGR, or this `picture` of it; None for a lost frame, which is never passed off as rectified."""
     if result.estimate.reason or result.frame.view is None:
         return None
     homography, size = _placement(result, options)
     border = cv2.BORDER_REPLICATE if options.border == "replicate" else cv2.BORDER_CONSTANT
-    return cv2.warpPerspective(result.frame.view.colour(result.frame.view.size), homography, size, borderMode=border)
+    picture = result.frame.view.colour(result.frame.view.size) if picture is None else picture
+    return cv2.warpPerspective(picture, homography, size, borderMode=border)
 
 
 def valid_mask(result: Result, options: Rectified) -> Array:

@@ -100,7 +100,7 @@ class Web(Output):
         elif name in ("frame", "preview") and view:
             picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX))
         elif name == "reference" and epoch:
-            picture = decode(epoch.picture)[0].colour(epoch.size)
+            picture = decode(epoch.picture).view.colour(epoch.size)
         elif epoch and (
             anchor := next((each for each in list(epoch.memory.anchors) if name == f"anchors/{each.id}"), None)
         ):

@@ -59,7 +59,7 @@ class Steadiness:
                 raise UserError(f"{path}:{line}: the frame and {', '.join(layout)} must be plain numbers") from None
             box = [left, top, right + left * (layout[0] == "x"), bottom + top * (layout[0] == "x")]
             if not (np.isfinite(box).all() and box[2] - box[0] >= 1 and box[3] - box[1] >= 1):
-                raise UserError(f"{path}:{line}: the box is under a pixel wide or high; give pixels, top left first")
+                raise UserError(f"{path}:{line}: a box needs finite pixels, top left first, and a size of one or more")
             self._frames[key].append((cells.get("id", "").casefold(), box))
 
     def add(self, row: Row, index: int) -> None:

@@ -141,6 +141,8 @@ def _render(series: Series, steadiness: Steadiness | None, title: str) -> str:
 
 
 def report(results: Path, output: Path, boxes: Path | None) -> None:
+    if output.suffix.lower() not in (".html", ".htm", ""):
+        raise UserError(f"the report is a web page, so {output} should end in .html")
     of_daemon = results.suffix.lower() in (".yaml", ".yml")
     site = load(results) if of_daemon else load_for_footage(None)
     series, steadiness = Series(site), Steadiness(boxes) if boxes else None

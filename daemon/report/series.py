@@ -11,7 +11,7 @@ from datetime import datetime
 import numpy as np
 
 from daemon.config.site import Site
-from daemon.events import POSE_INTERVAL_S, Knocks
+from daemon.events import LONGEST_KNOCK_GAP_S, POSE_INTERVAL_S, Knocks
 from daemon.report.reading import Row
 from daemon.results import STATUSES
 from estimators.arrays import Array
@@ -34,7 +34,7 @@ class Note:
 class Series:
     def __init__(self, site: Site) -> None:
         self._site, self._values = site, array("d")
-        self._knocks, self._looked_at_s, self._clock_s = Knocks(), -math.inf, 0.0
+        self._knocks, self._looked_at_s, self._clock_s = Knocks(math.inf), -math.inf, 0.0
         self._last: Row = {}
         self._last_s = math.nan
         self._anchor: int | None = None
@@ -42,6 +42,7 @@ class Series:
         self.name, self.count, self.dated = "", 0, True
         self.reasons: Counter[str] = Counter()
         self.knocks: list[Note] = []
+        self.steps: list[Note] = []
         self.changes: list[Note] = []
         self.knocked_px = 0.0
 
@@ -68,7 +69,7 @@ class Series:
         self.count += 1
         measures = _NOTHING
         if row["reference_id"] != self._last.get("reference_id"):
-            self.name, self._knocks = f"{row['site']} / {row['camera']}", Knocks()
+            self.name, self._knocks = f"{row['site']} / {row['camera']}", Knocks(math.inf)
             if self._last.get("reference_id") and row["reference_id"]:
                 self.changes.append(self._note(row, f"the reference became {row['reference_id']}"))
         if drift:
@@ -97,6 +98,11 @@ class Series:
                 project(np.array(row["H"], float), corners_px(tuple(row["size"]))),
             )
             if knock := self._knocks.seen(here_px, row["error_px"], self._clock_s, self._site):
+                if knock["within_s"] >= LONGEST_KNOCK_GAP_S:
+                    self.steps.append(
+                        self._note(row, f"{knock['jump_px']:.1f} px in {knock['within_s'] / 86400:.0f} days")
+                    )
+                    return
                 self.knocked_px += knock["jump_px"]
                 self.knocks.append(self._note(row, f"a jump of {knock['jump_px']:.1f} px"))
 

@@ -18,18 +18,18 @@ LENGTH_S = 60
 CHAPTERS = (
     (0, "the pole creeps"),
     (4, "wind in the crop"),
-    (8, "a cow leans on the pole"),
+    (8, "a cow bumps the pole"),
     (13, "the lens is covered"),
     (18, "the lens is clear"),
     (26, "fog comes in"),
     (36, "night, by infrared"),
     (46, "morning"),
-    (54, "the camera is re-aimed"),
+    (54, "it is re-aimed"),
 )
 
 
 class Story:
-    keeps_every_frame = False
+    keeps_every_frame = True  # so that the very first is the reference, and the true error is known
     patience_s = 5.0
 
     def __init__(self, seed: int = 0, size: Size = (1280, 720)) -> None:

@@ -43,9 +43,9 @@ class Feed:
                 link.heard()
                 for frame in self.source.frames(link):
                     failures = refusals = 0
-                    self._offer(frame, link)
                     if link.stop.is_set():
                         return
+                    self._offer(frame, link)
                 continue
             except Refused as error:
                 failure, wait_s = str(error), _RETRY_REFUSED_S[min(refusals, len(_RETRY_REFUSED_S) - 1)] * 1.0
@@ -93,7 +93,7 @@ class Feed:
         now_s, patience_s = time.monotonic(), self.source.patience_s
         waited_s = now_s - self._arrived_at_s
         if self.failure is not None:
-            return waited_s > patience_s or math.isinf(patience_s)
+            return waited_s > patience_s or self.source.keeps_every_frame
         if not self.link.keyframes_only:
             return waited_s > patience_s
         return now_s - self.link.heard_at_s > patience_s or waited_s > max(

@@ -12,7 +12,7 @@ from natsort import natsort_keygen, ns
 from daemon.errors import UserError
 from daemon.logs import log
 from daemon.sources.frame import Frame
-from daemon.sources.pictures import OutOfLimits, Unreadable, decode, read_bytes, taken_at
+from daemon.sources.pictures import OutOfLimits, Tags, Unreadable, decode, read_bytes, taken_at
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 MASK_FOLDER = "valid-masks"
@@ -46,18 +46,29 @@ class PictureReader:
         self._last: datetime | None = None
 
     def read(self, name: str) -> tuple[Frame, Unreadable | None]:
-        view = exif = encoded = failure = None
+        view = encoded = failure = None
+        tags: Tags = {}
+        converting_s = 0.0
         try:
             encoded = read_bytes(self._root / name)
-            view, exif = decode(encoded)
+            view, tags, converting_s = decode(encoded)
         except Unreadable as error:
             failure = error
-        time, time_source = taken_at(exif, name, self._zone)
+        time, time_source = taken_at(tags, name, self._zone)
         step_s = (time - self._last).total_seconds() if time and self._last else _UNTIMED_STEP_S
         self._clock_s, self._last = self._clock_s + max(_LEAST_STEP_S, step_s), time or self._last
         shown = os.fsencode(name).decode(errors="replace")
         problem = "damaged_frame" if failure else None
-        return Frame(view, self._clock_s, time, time_source, file=shown, problem=problem, encoded=encoded), failure
+        return Frame(
+            view,
+            self._clock_s,
+            time,
+            time_source,
+            file=shown,
+            problem=problem,
+            encoded=encoded,
+            converting_s=converting_s,
+        ), failure
 
 
 class Folder:

@@ -33,6 +33,8 @@ class Frame:
     """False after lost packets, when the picture may be smeared. It is measured, but not kept as an anchor."""
     encoded: bytes | None = field(default=None, repr=False)
     """The picture's file, if it came as one."""
+    converting_s: float = 0.0
+    """Work that the source did on the decoded picture."""
     done: Callable[[], None] | None = None
     """To be called once its result is out."""
 

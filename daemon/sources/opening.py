@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from datetime import tzinfo
 from pathlib import Path
 
@@ -35,8 +36,8 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
             return Snapshots(options)
         case "folder":
             return WatchedFolder(options, state_folder and state_folder / "pictures.db")
-    if not Path(options.url).exists():
-        raise UserError(f"source.url: {options.url} does not exist; a camera's address starts with rtsp:// or http://")
+    if not os.path.exists(options.url):
+        raise UserError(f"source.url: {options.url} cannot be found; a camera's address starts with rtsp:// or http://")
     return Playback(Path(options.url), options.timeout_s)
 
 

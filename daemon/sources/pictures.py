@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import io
 import re
+import time
 import warnings
 from contextlib import suppress
 from datetime import datetime, timezone, tzinfo
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from daemon.errors import UserError, cause
 from daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
@@ -26,6 +28,16 @@ _DATE_IN_NAME = re.compile(
     r"(?<!\d)((?:19|20)\d\d)[-_./]?([01]\d)[-_./]?([0-3]\d)"
     r"(?:(?:[-_./ T]{0,2}| at )([0-2]\d)[-_.:h/]?([0-5]\d)(?:[-_.:m/]?([0-5]\d)\d{0,6})?(Z)?)?(?!\d)"
 )
+Tags = dict[int, Any]
+_TURNS = {
+    "2": Image.Transpose.FLIP_LEFT_RIGHT,
+    "3": Image.Transpose.ROTATE_180,
+    "4": Image.Transpose.FLIP_TOP_BOTTOM,
+    "5": Image.Transpose.TRANSPOSE,
+    "6": Image.Transpose.ROTATE_270,
+    "7": Image.Transpose.TRANSVERSE,
+    "8": Image.Transpose.ROTATE_90,
+}
 # Pillow's own complaints about odd metadata and large pictures are not the user's to act on.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
@@ -38,9 +50,25 @@ class OutOfLimits(Unreadable):
     """The picture is too large or too small."""
 
 
-def _pixels(image: Image.Image) -> Array:
+class Decoded(NamedTuple):
+    view: View
+    tags: Tags
+    converting_s: float
+    """The time spent after the decoder, on turning, shrinking and greying."""
+
+
+def tags_of(image: Image.Image) -> Tags:
+    """As many EXIF tags as can be read. Cameras write damaged ones, and Pillow then raises whatever it meets."""
+    tags: Tags = {}
+    with suppress(Exception):
+        tags.update(exif := image.getexif())
+        tags.update(exif.get_ifd(ExifTags.IFD.Exif))
+    return tags
+
+
+def _pixels(image: Image.Image, turn: Image.Transpose | None) -> Array:
     """Upright BGR or grey, 8 bits deep."""
-    ImageOps.exif_transpose(image, in_place=True)
+    image = image if turn is None else image.transpose(turn)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         deep = np.nan_to_num(np.asarray(image, np.float32))
         return cv2.normalize(deep, deep, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
@@ -49,42 +77,45 @@ def _pixels(image: Image.Image) -> Array:
     return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
 
 
-def decode(encoded: bytes) -> tuple[View, Image.Exif]:
+def decode(encoded: bytes) -> Decoded:
     """A large photograph is decoded at a half or a quarter, which keeps more detail than the tracker can use."""
     try:
         image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
         if problem := size_problem(image.size):
             raise OutOfLimits(problem)
-        exif, size, shrink = image.getexif(), image.size, 1
-        if exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) and image.format != "TIFF":
-            size = size[1], size[0]
+        tags, size, shrink = tags_of(image), image.size, 1
+        orientation = None if image.format == "TIFF" else str(tags.get(ExifTags.Base.Orientation))  # Pillow turns TIFFs
+        size, turn = size[::-1] if orientation in ("5", "6", "7", "8") else size, _TURNS.get(orientation or "")
         while max(size) >= 2 * shrink * _ENOUGH_PX:
             shrink *= 2
         image.draft(None, (image.width // shrink, image.height // shrink))
-        pixels = _pixels(image)
+        image.load()
+        decoded_s, pixels = time.perf_counter(), _pixels(image, turn)
+    except OutOfLimits:
+        raise
     except Image.DecompressionBombError:
         raise OutOfLimits(f"it is past the limit of {MAX_MEGAPIXELS} megapixels") from None
-    except (OSError, SyntaxError, ValueError):
-        raise Unreadable("it is truncated, damaged or not a picture") from None
+    except Exception:  # on damaged files, Pillow's errors share no narrower base
+        raise Unreadable("it is truncated, damaged, or not a kind of picture that can be read") from None
     reduced = View.of(resized(pixels, (-(-size[0] // shrink), -(-size[1] // shrink))))
 
     def in_colour(wanted: Size) -> Array:
         if wanted[0] <= reduced.luma_size[0]:
             return reduced.colour(wanted)
-        return View.of(_pixels(Image.open(io.BytesIO(encoded))) if size_of(pixels) != size else pixels).colour(wanted)
+        whole = pixels if size_of(pixels) == size else _pixels(Image.open(io.BytesIO(encoded)), turn)
+        return View.of(whole).colour(wanted)
 
-    return View(reduced.luma, in_colour, size), exif
+    return Decoded(View(reduced.luma, in_colour, size), tags, time.perf_counter() - decoded_s)
 
 
-def taken_at(exif: Image.Exif | None, name: str, zone: tzinfo | None) -> tuple[datetime | None, str | None]:
+def taken_at(tags: Tags, name: str, zone: tzinfo | None) -> tuple[datetime | None, str | None]:
     """The time from EXIF, else from the file's name or its folders' names; and which it was."""
 
     def zoned(moment: datetime) -> datetime:
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(timezone.utc)
 
-    details = exif.get_ifd(ExifTags.IFD.Exif) if exif else {}
-    stamp = str(details.get(ExifTags.Base.DateTimeOriginal) or (exif and exif.get(ExifTags.Base.DateTime)) or "")[:19]
-    offset = str(details.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
+    stamp = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))[:19]
+    offset = str(tags.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
     for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
         with suppress(ValueError, OverflowError):
             return zoned(datetime.strptime(text, layout)), "exif"
@@ -110,7 +141,7 @@ def read_picture(path: Path) -> Frame:
     """A picture that the user named, which must be sound."""
     try:
         encoded = read_bytes(path)
-        return Frame(decode(encoded)[0], 0.0, file=path.name, encoded=encoded)
+        return Frame(decode(encoded).view, 0.0, file=path.name, encoded=encoded)
     except Unreadable as error:
         raise UserError(f"cannot use {path}: {error}") from None
 

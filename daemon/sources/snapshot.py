@@ -12,6 +12,7 @@ from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 from daemon.config.site import Source
 from daemon.sources.frame import Frame, Link, Refused, SourceError
 from daemon.sources.pictures import OutOfLimits, Unreadable, decode
+from estimators.view import View
 
 _DEFAULT_INTERVAL_S = 10.0
 _MAX_BYTES = 64_000_000
@@ -25,6 +26,7 @@ class Snapshots:
         self.patience_s = max(3 * self._interval_s, options.timeout_s)
 
     def frames(self, link: Link) -> Iterator[Frame]:
+        view: View | None
         with requests.Session() as session:
             session.trust_env = False  # a proxy would be shown the address, and any password in it
             while not link.stop.is_set():
@@ -32,12 +34,20 @@ class Snapshots:
                 encoded = self._fetch(session)
                 link.heard()
                 try:
-                    view, problem = decode(encoded)[0], None
+                    (view, _, converting_s), problem = decode(encoded), None
                 except OutOfLimits as error:
                     raise SourceError(f"cannot use the camera's picture: {error}") from None
                 except Unreadable:
-                    view, problem = None, "damaged_frame"
-                yield Frame(view, asked_s, datetime.now(timezone.utc), "arrival", problem=problem, encoded=encoded)
+                    view, converting_s, problem = None, 0.0, "damaged_frame"
+                yield Frame(
+                    view,
+                    asked_s,
+                    datetime.now(timezone.utc),
+                    "arrival",
+                    problem=problem,
+                    encoded=encoded,
+                    converting_s=converting_s,
+                )
                 link.stop.wait(asked_s + self._interval_s - time.monotonic())
 
     def _fetch(self, session: requests.Session) -> bytes:

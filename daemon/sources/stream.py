@@ -21,6 +21,7 @@ from daemon.sources.frame import Frame, Link, Refused, SourceError
 
 _LOAD_WINDOW_S = 5.0
 _MAX_LOAD = 0.85
+_BARREN_S = 120
 _RETRY_ALL_AFTER_S = 3600.0
 _MAX_CLOCK_GAP_S = 3600
 
@@ -87,9 +88,12 @@ class Stream:
             with self._open() as container:
                 if not container.streams.video:
                     raise SourceError("the camera's stream has no video")
+                link.heard()
                 yield from self._decoded(container, link)
         except (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError):
             raise Refused from None
+        except av.error.HTTPNotFoundError:
+            raise SourceError("the camera has no such stream; check the path in source.url") from None
         except av.error.ExitError:
             raise SourceError("the camera does not answer") from None
         except (av.FFmpegError, ValueError) as error:
@@ -99,13 +103,17 @@ class Stream:
     def _decoded(self, container: av.container.InputContainer, link: Link) -> Iterator[Frame]:
         stream = container.streams.video[0]
         decoder, continuity, tick_s = Decoder(stream, self._options.decoder), Continuity(), float(stream.time_base or 0)
-        in_sequence, wall_offset_s = False, None
+        in_sequence, wall_offset_s, sound_at_s = False, None, time.monotonic()
         for packet in (
             _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)
         ):
             if link.stop.is_set():
                 return
+            if time.monotonic() - link.heard_at_s > self.patience_s:
+                raise SourceError("the camera stalled")  # and this packet, held back till now, is stale
             link.heard()
+            if link.heard_at_s - sound_at_s > _BARREN_S:
+                raise SourceError(f"the camera sends data, but no whole picture has come for {_BARREN_S} s")
             link.keyframes_only = self._throttle.keyframes_only(link.heard_at_s)
             in_sequence = packet.is_keyframe or (in_sequence and not link.keyframes_only)
             if not in_sequence or not packet.size:
@@ -127,6 +135,7 @@ class Stream:
                     else (pts + wall_offset_s, "camera")
                 )
                 view, problem = (None, "damaged_frame") if picture.is_corrupt else (view_of(picture), None)
+                sound_at_s = now_s if view else sound_at_s
                 yield Frame(
                     view, now_s, datetime.fromtimestamp(when, timezone.utc), whose, pts, problem=problem, intact=intact
                 )

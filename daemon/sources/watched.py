@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from daemon.sources.folder import PictureReader, in_order, picture_names
 from daemon.sources.frame import Frame, Link, SourceError
 
 _POLL_S = 1.0
+_UNTOLD_PATIENCE_S = 26 * 3600.0
 _UPLOAD_PATIENCE_S = 30.0
 
 
@@ -26,7 +26,7 @@ class WatchedFolder:
     def __init__(self, options: Source, ledger: Path | None) -> None:
         """`ledger` is the file that remembers what has been done; without one, nothing is."""
         self._root, self._ledger = Path(options.url), ledger
-        self.patience_s = 3 * options.interval_s if options.interval_s else math.inf
+        self.patience_s = 3 * options.interval_s if options.interval_s else _UNTOLD_PATIENCE_S
         self._reader = PictureReader(self._root, options.zone)
         self._done = dict(self._record("SELECT name, stamp FROM done", [()]))
 

@@ -34,6 +34,8 @@ class Epoch:
     """The other reference that the broker remembered, until an operator settles the matter."""
     named_id: str | None = None
     """The picture that the site file named when this epoch was last set by an operator."""
+    previous: int | None = None
+    """The epoch that this one was reset from."""
 
     def __post_init__(self) -> None:
         self.reference_id = picture_id(self.picture)
@@ -41,6 +43,10 @@ class Epoch:
     @property
     def size(self) -> Size:
         return self.memory.anchors[0].view.size
+
+    def date_anchors(self, time: str) -> None:
+        """Give `time` to the anchors that have none."""
+        self.created = {anchor.id: self.created.get(anchor.id) or time for anchor in self.memory.anchors}
 
     def listing(self) -> list[dict[str, Any]]:
         """The anchors, as they are shown to people."""
@@ -82,7 +88,8 @@ def pack_state(epoch: Epoch) -> bytes:
     ]  # fmt: skip
     state = {
         "reference_id": epoch.reference_id, "acknowledged": epoch.acknowledged.tolist(), "vouched": epoch.vouched,
-        "expected_id": epoch.expected_id, "named_id": epoch.named_id, "anchors": anchors,
+        "expected_id": epoch.expected_id, "named_id": epoch.named_id, "previous": epoch.previous,
+        "anchors": anchors,
         "next_id": memory.next_id, "active_id": memory.active_id, "pose": memory.frame_to_reference.tolist(),
         "sensor_evidence": memory.sensor_evidence.astype(float).round(2).tolist(),
         "since_added_s": memory.since_added_s, "since_checked_s": memory.since_checked_s,
@@ -115,5 +122,13 @@ def unpack(number: int, picture: bytes, packed: bytes, views: dict[int, tuple[by
     created = {each["id"]: each["created"] for each in state["anchors"]}
     acknowledged = np.array(state["acknowledged"])
     return Epoch(
-        number, picture, memory, acknowledged, created, state["vouched"], state["expected_id"], state["named_id"]
+        number,
+        picture,
+        memory,
+        acknowledged,
+        created,
+        state["vouched"],
+        state["expected_id"],
+        state["named_id"],
+        state["previous"],
     )

@@ -41,7 +41,7 @@ class History:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE
-        self.waiting: deque[Entry] = deque(maxlen=MAX_WAITING)
+        self.waiting: deque[Entry] = deque()
         self._unsaved: deque[Entry] = deque(maxlen=MAX_WAITING)
         self._last_id = self._delivered = self._saved_delivered = 0
         self._flushed_at_s = time.monotonic()
@@ -62,7 +62,14 @@ class History:
             self._delivered = self._saved_delivered = file.execute("SELECT delivered FROM progress").fetchone()[0]
             self._last_id = max(self._delivered, file.execute("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
             owed = file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._delivered])
-            self.waiting.extend(map(Entry._make, owed))
+            for entry in map(Entry._make, owed):
+                self._owe(entry)
+
+    def _owe(self, entry: Entry) -> None:
+        """When the queue is full, routine results make room before events do."""
+        self.waiting.append(entry)
+        if len(self.waiting) > MAX_WAITING:
+            del self.waiting[next((index for index, each in enumerate(self.waiting) if each.routine), 0)]
 
     def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
         self._last_id += 1
@@ -70,7 +77,7 @@ class History:
         self._unsaved.append(entry)
         self._urgent |= owed or not routine
         if owed:
-            self.waiting.append(entry)
+            self._owe(entry)
 
     def delivered(self, id_: int) -> None:
         while self.waiting and self.waiting[0].id <= id_:

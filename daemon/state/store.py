@@ -9,7 +9,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -180,7 +180,23 @@ class Store:
         self._current, self.healthy = written or self._current, False
         if written:
             self.mend()
-        return bool(written)
+        return bool(written) or (self._give_up_on_both() and self.save(epoch))
+
+    def _give_up_on_both(self) -> bool:
+        """If both copies were lost while the daemon ran, what is in memory is all there is, and starts a new store."""
+        if not self._current:
+            return False
+        for path in self._current:
+            with suppress(Damaged):
+                generation(path)
+                return False
+        try:
+            for path in filter(Path.exists, self._paths):
+                path.replace(_set_aside(path, "damaged"))
+        except OSError:
+            return False
+        self._current, self._damaged = [], []
+        return True
 
 
 def _write(path: Path, epoch: Epoch, packed: dict[int, tuple[bytes, bytes]]) -> None:

@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from datetime import timezone
@@ -15,9 +16,10 @@ from PIL import ExifTags, Image
 
 from benchmarks.accuracy import drifted
 from benchmarks.peers import Framedrift
-from benchmarks.rig import FRAMEDRIFT, ROOT
+from benchmarks.rig import FRAMEDRIFT, ROOT, repeat, until
 from benchmarks.scenarios import render
 from benchmarks.scoring import Score
+from daemon.sources.folder import PictureReader
 from daemon.sources.pictures import taken_at
 from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, write_pictures
 
@@ -72,7 +74,7 @@ def test_a_folder_is_read_as_cameras_write_it(tmp_path):
     ],
 )  # fmt: skip
 def test_dates_in_names(name, expected):
-    time, _ = taken_at(None, name, timezone.utc)
+    time, _ = taken_at({}, name, timezone.utc)
     assert (time and f"{time:%F %T}") == expected
 
 
@@ -222,3 +224,32 @@ def test_real_cameras_that_stood_still_are_held():
         for frame, truth in drifted(folder, 0):
             score.add(method(frame), truth, frame.view.size)
     assert score.share("held", "due") > 0.9 and score.share("wrong", "frames") < 0.02
+
+
+def test_any_damage_to_exif_leaves_a_picture_readable_or_damaged(tmp_path):
+    save_with_exif(tmp_path / "1.jpg", shot(size=(160, 120)), orientation=6)
+    whole, rng, problems = (tmp_path / "1.jpg").read_bytes(), np.random.default_rng(0), set()
+    for place, value in zip(rng.integers(24, 130, 600), rng.integers(256, size=600), strict=True):
+        (tmp_path / "1.jpg").write_bytes(whole[:place] + bytes([value]) + whole[place + 1 :])
+        problems.add(PictureReader(tmp_path, None).read("1.jpg")[0].problem)
+    assert None in problems and problems <= {None, "damaged_frame"}
+
+
+@pytest.mark.parametrize("channels", [0, slice(None)], ids=["grey", "colour"])
+def test_rectifying_keeps_sixteen_bits(tmp_path, channels):
+    (tmp_path / "in").mkdir()
+    for pan in (0, 5):
+        cv2.imwrite(str(tmp_path / f"in/{pan}.tif"), shot(pan)[..., channels].astype(np.uint16) * 200)
+    run("analyze", tmp_path / "in", "--rectified", tmp_path / "out")
+    before, after = (cv2.imread(str(tmp_path / name), cv2.IMREAD_UNCHANGED) for name in ("in/0.tif", "out/5.tif"))
+    assert after.dtype == np.uint16 and cv2.absdiff(before, after)[:, 10:].mean() < 6 * 200
+
+
+def test_ctrl_c_keeps_the_results_so_far_beside_the_old_ones(tmp_path, clips):
+    output = tmp_path / "out.jsonl"
+    output.write_text("precious")
+    process = subprocess.Popen([*FRAMEDRIFT, "analyze", repeat(clips(), tmp_path / "long.mp4", 10), "-o", output])
+    until(lambda: any(path.stat().st_size for path in tmp_path.glob(".*")))
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130 and output.read_text() == "precious"
+    assert json.loads((tmp_path / "out.partial.jsonl").read_text().splitlines()[0])["seq"] == 0

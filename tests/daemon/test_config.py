@@ -157,3 +157,8 @@ def test_each_starter_file_has_ports_of_its_own_and_is_never_overwritten(tmp_pat
     sites = [load(tmp_path / f"{name}.yaml") for name in ("01", "two")]
     assert len({each.listen for site in sites for each in (site.metrics, site.web)}) == 4
     assert "left as it is" in add_camera(tmp_path, "01", "other") and load(tmp_path / "01.yaml") == sites[0]
+
+
+def test_rectified_pictures_cannot_be_fed_back_as_the_cameras(typed):
+    with pytest.raises(UserError, match="is inside"):
+        typed("site: a\ncamera: b\nsource: {url: .}\nrectified: {folder: steady}")

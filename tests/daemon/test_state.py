@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import sqlite3
@@ -18,7 +17,7 @@ from daemon.sources.frame import Frame
 from daemon.sources.pictures import read_picture
 from daemon.state import history
 from daemon.state.store import FILES, Store
-from tests.support import error_px, frame, pose, site
+from tests.support import FullDisk, error_px, frame, pose, site
 
 FIXTURE = Path(__file__).parent.parent / "fixtures/store-v1"
 
@@ -103,17 +102,6 @@ def test_a_newer_format_is_refused(tmp_path, stored):
         Store(tmp_path)
 
 
-class FullDisk:
-    """No file may be written past its first kilobyte."""
-
-    def __enter__(self):
-        self.limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, self.limits[1]))
-
-    def __exit__(self, *_):
-        resource.setrlimit(resource.RLIMIT_FSIZE, self.limits)
-
-
 def test_on_a_full_disk_tracking_goes_on_and_the_store_catches_up(tmp_path, stored):
     camera, moved = reopened(tmp_path), frame(0, 60)
     with FullDisk():
@@ -165,3 +153,11 @@ def test_a_damaged_history_costs_only_the_history(tmp_path):
     record.add("event", "new", owed=True)
     record.flush()
     assert list(history.recorded(tmp_path)) == ["new"]
+
+
+def test_a_long_outage_gives_up_routine_results_before_events(tmp_path):
+    record = history.History(tmp_path)
+    record.add("event", "knock", owed=True)
+    for _ in range(history.MAX_WAITING + 5):
+        record.add("result", "", owed=True, routine=True)
+    assert len(record.waiting) == history.MAX_WAITING and record.waiting[0].payload == "knock"

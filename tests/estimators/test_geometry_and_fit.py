@@ -83,3 +83,9 @@ def test_a_strip_of_horizon_gives_good_corners_and_a_true_bound():
 def test_data_that_contradict_the_prior_prevail():
     points = np.random.default_rng(0).uniform([-0.9, -0.5], [0.9, 0.5], (200, 2))
     assert fitted(points, np.array([[1.01, 0.004, 0], [0, 0.995, 0], [0.003, 0, 1]]), 0.05, 0)[0] < 0.06
+
+
+@given(st.floats(-1e-4, 1e-4), st.floats(-1e-4, 1e-4), st.floats(-0.01, 0.01), st.floats(0, 3))
+def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, aside):
+    moved = geometry.translation(aside, 0) @ geometry.rotation(pan, tilt, roll)
+    assert geometry.overlap(moved, SIZE, SIZE) == pytest.approx(max(0, 1 - aside / 2), abs=2e-3)

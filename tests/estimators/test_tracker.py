@@ -208,3 +208,24 @@ def test_a_short_year_ends_where_it_began_with_the_store_bounded(tmp_path):
 
 def test_a_growing_crop_is_not_drift(tmp_path):
     assert max(live_through("growth", 25, (960, 540), 3, tmp_path).errors_px) < 1.5
+
+
+def test_mud_on_the_lens_is_not_taken_for_ground_at_rest():
+    mud = (128 + 70 * noise(np.random.default_rng(0), (200, 115), 4)).clip(0, 255)[..., None]
+
+    def muddy(pan):
+        picture = shot(pan)
+        picture[120:235, 220:420] = mud
+        return View.of(picture)
+
+    tracker = started(muddy(0))
+    for hour in range(1, 5):
+        assert error_px(tracker.update(muddy(4), 3600 * hour).frame_to_reference_px, pose(4)) < 0.3
+
+
+def test_two_equally_good_anchors_do_not_take_turns():
+    views = [view(wind_px=2), view(wind_px=2)]
+    tracker = started()
+    for each in views:
+        tracker.adopt(each, "age", error=1e-5)
+    assert sum(len(tracker.update(views[step % 2], 1 + step / 2).changes) for step in range(60)) < 10

@@ -27,7 +27,7 @@ def test_results_reach_the_broker_and_a_clean_stop_says_so(daemon, subscriber):
     assert daemon.process.wait(20) == 0
     until(lambda: subscriber.heard["availability"] == ["online", "offline"])
     assert subscriber.heard["state"][-1]["reason"] == "stopped"
-    assert len(daemon.log.splitlines()) < 8
+    assert len(daemon.log.splitlines()) < 10
 
 
 @pytest.mark.parametrize(

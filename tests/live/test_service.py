@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import signal
 import socket
 import threading
@@ -150,12 +151,12 @@ def test_a_watched_folder_gives_every_file_once_across_restarts(daemon, subscrib
 
 
 def test_snapshots_by_http_and_rectified_pictures_within_their_cap(daemon, subscriber, tmp_path):
-    port, pans = rig.spare_port(), iter([0])
+    port, pans = rig.spare_port(), [0]
 
     def respond(path, headers):
         if headers.get("Authorization") != f"Basic {base64.b64encode(b'viewer:s#cret').decode()}":
             return Reply(b"", status=401, headers={"WWW-Authenticate": "Basic"})
-        return Reply(jpeg(shot(next(pans, 9))), "image/jpeg")
+        return Reply(jpeg(shot(pans[-1])), "image/jpeg")
 
     steady = tmp_path / "steady"
     write_pictures(steady, [0], "mine.jpg")
@@ -163,7 +164,9 @@ def test_snapshots_by_http_and_rectified_pictures_within_their_cap(daemon, subsc
         source = {"url": f"http://viewer:s#cret@127.0.0.1:{port}/snap", "interval_s": 0.2}
         daemon.configure(source=source, rectified={"folder": str(steady), "interval_s": 0.1, "max_megabytes": 0.4})
         daemon.start()
-        assert error_px(subscriber.next("result", since=0, seq=15)["H"], pose(9)) < 0.2
+        seq = daemon.tracking()["seq"]
+        pans.append(9)
+        assert error_px(subscriber.next("result", since=0, seq=seq + 15)["H"], pose(9)) < 0.2
     assert subscriber.next("state", reason="no_frames")
     assert requests.get(f"{daemon.page}/rectified.jpg", timeout=10).status_code == 503
     saved = list(steady.glob("rectified_*"))
@@ -177,6 +180,8 @@ def test_the_demo_tells_its_story_in_a_pipe():
     said = run("demo", "--seconds", 17).stdout
     assert "http://127.0.0.1:" in said and "\x1b" not in said
     assert all(words in said for words in ("TRACKING", "event KNOCK", "TRACK_LOST obscured"))
+    true_errors_px = [float(figure) for figure in re.findall(r"([\d.]+) px  the pole creeps", said)]
+    assert true_errors_px and max(true_errors_px) < 0.2
 
 
 class Scripted:
