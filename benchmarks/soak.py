@@ -185,7 +185,7 @@ def main(frames: int) -> None:
         Service(lambda: load(daemon.site_file), Days(folder)).run(load(daemon.site_file), [meter])
     print_table(("frames", "resident MB", "threads", "descriptors", "MB written", "log lines"), meter.samples)
     _, memory, threads, descriptors, written, lines = np.array(meter.samples).T
-    days = frames / _DAY
+    days = meter.count / _DAY
     print(f"\n{days:.1f} days: {written[-1] / days:.1f} MB written and {lines[-1] / days:.0f} log lines a day")
     half = _SAMPLES // 2
     checks = {

@@ -148,8 +148,8 @@ class Bench:
         steady_ms = float(frame_ms([self.ours()], open_footage(self.live_clip(40))).mean())
         camera = SimulatedCamera(FULL_HD, self.seed)
         for name, now in (
-            ("dark", Conditions(exposure=0.01, grain=4)),
-            ("pointing elsewhere", Conditions(load=1, drops=False)),
+            ("dark", Conditions(exposure=0, grain=4)),
+            ("pointing elsewhere", Conditions(load=1)),
         ):
             views = [View.of(camera.shoot(now)) for _ in range(10)]
             frames = enumerate(open_footage(self.live_clip(80)))  # decoded all the same, for the cold caches

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -31,9 +32,12 @@ from daemon.state.store import Store
 from daemon.supervisor import Supervisor
 
 _TICK_S = 0.2
+_TRIM_INTERVAL_S = 10
 _PRESENT_S = 30
 _BROKER_WAIT_S = 1.5
 _SILENCE_REPEAT_S = 1.0
+
+_libc = ctypes.CDLL("libc.so.6")
 
 
 class Service:
@@ -105,7 +109,7 @@ class Service:
         while self.mqtt and not self.mqtt.live and not self._stopping and time.monotonic() < waited_until_s:
             self.feed.link.stop.wait(0.02)
             yield None
-        served_at_s = said_at_s = heard_at_s = time.monotonic()
+        served_at_s = trimmed_at_s = said_at_s = heard_at_s = time.monotonic()
         while not self._stopping:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()
             if frame:
@@ -123,6 +127,9 @@ class Service:
             if now_s - served_at_s >= _TICK_S:
                 served_at_s = now_s
                 self._listener.serve(self._act)
+            if now_s - trimmed_at_s >= _TRIM_INTERVAL_S:
+                trimmed_at_s = now_s
+                _libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep
         self._supervisor.say("STOPPING=1")
         yield self._stand_in("stopped", time.monotonic() - heard_at_s)
 

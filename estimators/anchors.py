@@ -19,7 +19,7 @@ from estimators.verify import Match
 from estimators.view import View
 
 _MAX_PROVISIONAL = 2
-_WARM_ANCHORS = 4
+_WARM_ANCHORS = 3
 
 
 @dataclass(eq=False)

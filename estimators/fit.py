@@ -82,7 +82,7 @@ class Layout:
 
 def tightness(squared_px: Array) -> Array:
     """Near 1 for a residual that noise explains, and near 0 for one of a few tenths of a pixel."""
-    return np.asarray((1 + squared_px / _TIGHT_PX**2) ** -2)
+    return np.asarray(np.square(_TIGHT_PX**2 / (_TIGHT_PX**2 + squared_px)))
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,10 @@ def refit(
     jacobians = layout.jacobians
     residuals = shifts_px if start_px is None else shifts_px - (layout.whitening @ start_px).T
     squared = residuals[0] ** 2 + residuals[1] ** 2
-    floor = 0.0
+    floor, mean_square = 0.0, math.inf
     for scale_px in scales_px:
+        if scale_px**2 > 6 * mean_square and scale_px != scales_px[-1]:
+            continue  # it would change no weight
         robust = weights / (1 + squared * (1 / max(scale_px**2, floor))) ** 2
         total = robust.sum()
         if not total > 1e-12:

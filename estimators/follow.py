@@ -9,7 +9,8 @@ from estimators.geometry import IDENTITY, inverse, px_per_unit, size_of, transla
 from estimators.prepared import Prepared
 from estimators.verify import Match
 
-_MOMENTUM_PX = 0.5
+_MOMENTUM_PX = 0.6
+_KNOCK_PX = 20
 
 
 def phase_shift(anchor: Prepared, frame: Prepared) -> phase.Shift | None:
@@ -64,9 +65,12 @@ class Track:
         """Take a sighting of this track's anchor as the new state, and learn from it."""
         fit, reading = sighting.match.fit, sighting.match.reading
         motion = fit.anchor_to_frame @ inverse(self.anchor_to_frame)
-        moved_px = abs(motion / motion[2, 2] - IDENTITY).max() * px_per_unit(self.anchor.view.luma_size)
-        # Carrying noise forward would double it, and a knock does not repeat.
-        self.motion = motion if continuous and _MOMENTUM_PX < moved_px < 20 else IDENTITY
+        motion /= motion[2, 2]
+        moved_px = abs(motion - IDENTITY).max() * px_per_unit(self.anchor.view.luma_size)
+        if not continuous or moved_px > _KNOCK_PX:
+            self.motion = IDENTITY
+        else:  # a small move is partly noise, which averaging keeps from being carried forward
+            self.motion = motion if moved_px > _MOMENTUM_PX else 0.6 * self.motion + 0.4 * motion
         self.anchor_to_frame, self._doubt = fit.anchor_to_frame, sighting.match.doubt
         if reading is None:
             self._usual = 1e-6, 1.0, 1.0

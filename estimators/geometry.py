@@ -149,6 +149,6 @@ def drift(frame_to_reference: Array, frame: Size, reference: Size) -> Drift:
     (a, b, x), (c, d, y), (p, q, _) = (frame_to_reference / frame_to_reference[2, 2]).tolist()
     a, b, c, d = a - x * p, b - x * q, c - y * p, d - y * q
     scale_px, outline = px_per_unit(reference), corners(frame)
-    furthest = float(lengths(project(frame_to_reference, outline) - outline).max())
+    furthest = max(map(math.dist, project(frame_to_reference, outline).tolist(), outline.tolist()))
     roll_deg = math.degrees(math.atan2(c - b, a + d))
     return Drift(x * scale_px, y * scale_px, roll_deg, math.sqrt(abs(a * d - b * c)), furthest * scale_px)

@@ -68,8 +68,8 @@ class Reading:
 
 def static_weights(unrest: Array) -> Array:
     """From 0 to 1, measured against the calmest tenth, so that a noisy night leaves them as they were."""
-    calmest = max(_CALM_UNREST, float(np.partition(unrest, len(unrest) // 10)[len(unrest) // 10]))
-    return np.asarray((1 + unrest / calmest) ** -2)
+    calmest = max(_CALM_UNREST, sorted(unrest.tolist())[len(unrest) // 10])
+    return np.asarray(np.square(calmest / (calmest + unrest)))
 
 
 def grid(size: Size, count: int) -> Size:
@@ -146,16 +146,17 @@ class Landmarks:
         self._readers = np.concatenate([whitened, pattern], 1)
         self.cells = cell_of(self.points, view.size, grid(view.size, options.count))
         steps = np.array([[0, 0], [1, 0], [0, 1]]) / self.layout.px_per_unit
-        self._probes = (self.points[:, None] + steps).reshape(-1, 2)
+        self._probes = (self.points + steps[:, None]).reshape(-1, 2)
 
     def _sample(self, luma: Array, anchor_to_frame: Array) -> tuple[Array, Array, Array, Array]:
         """Whether each patch is in view, its whitened shift, its correlation and its gain."""
         size = size_of(luma)
-        local = project(to_pixels(size) @ anchor_to_frame, self._probes).reshape(-1, 3, 2).transpose(2, 0, 1).copy()
-        local[:, :, 1:] -= local[:, :, :1]
-        x, y, rim = local[0, :, 0], local[1, :, 0], PATCH_PX / 2
+        probes = project(to_pixels(size) @ anchor_to_frame, self._probes).reshape(3, -1, 2)
+        local = np.empty((2, probes.shape[1], 3), np.float32)
+        local[..., 0], local[..., 1:] = probes[0].T, (probes[1:] - probes[0]).T
+        x, y, rim = probes[0, :, 0], probes[0, :, 1], PATCH_PX / 2
         visible = (np.minimum(x, y) > rim) & (x < size[0] - 1 - rim) & (y < size[1] - 1 - rim)
-        maps = (local.astype(np.float32).reshape(-1, 3) @ _OFFSETS).reshape(2, len(x), -1)
+        maps = (local.reshape(-1, 3) @ _OFFSETS).reshape(2, len(x), -1)
         patches = cv2.remap(luma, maps[0], maps[1], cv2.INTER_LINEAR).astype(np.float32)
         read = (self._readers @ patches[:, :, None])[:, :, 0].T.astype(float, order="C")
         plane = patches @ _PLANE

@@ -33,6 +33,7 @@ class Retries:
     def __init__(self, longest_wait_s: float) -> None:
         self._longest_wait_s = longest_wait_s
         self._looks = Allowance(0.5, burst=6)
+        self._searches = Allowance(longest_wait_s / 2, burst=6)
         self._surprises = Allowance(longest_wait_s, burst=3)
         self._failures, self._due_at_s = 0, -math.inf
         self._glimpse: Array | None = None
@@ -48,11 +49,13 @@ class Retries:
             self._failures, self._due_at_s = 0, clock_s
         return True
 
-    def shortlist(self, ranked: list[T], everything: bool) -> tuple[list[T], list[T]]:
+    def shortlist(self, ranked: list[T], everything: bool, clock_s: float) -> tuple[list[T], list[T]]:
         """Anchors to try at the last pose, and anchors to try at any. Repeated searches take them in turn."""
         if everything:
             rest = ranked[3:]
             return ranked, ranked[:3] + rest[self._failures % max(1, len(rest)) :][:1]
+        if not self._searches.take(clock_s):  # a scene at the edge of sight is found and lost again and again
+            return ranked[:1], []
         if self._failures == 0 or not ranked:
             return ranked[:4], ranked[:2]
         turn = ranked[(self._failures + 1) % len(ranked)]

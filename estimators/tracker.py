@@ -169,7 +169,7 @@ class Tracker:
         tied, pose = [anchor for anchor in ranked if anchor.tied], self.memory.frame_to_reference
         if tracking and self._track:
             pose = pose @ inverse(self._track.motion)
-        near, far = retries.shortlist(tied, everything=not self._continuous)
+        near, far = retries.shortlist(tied, not self._continuous, self._clock_s)
         retries.searched(view, self._clock_s)
         found = self.search.find(frame, near, far, pose, self._clock_s)
         if found or (

@@ -69,10 +69,11 @@ def picture_id(picture: bytes) -> str:
     return hashlib.sha256(picture).hexdigest()[:12]
 
 
-def pack_view(view: View) -> tuple[bytes, bytes]:
-    """Lossless, since a codec's error would become the anchor's."""
-    luma, swatch = (cv2.imencode(".png", picture)[1].tobytes() for picture in (view.luma, view.swatch))
-    return luma, swatch
+def pack_view(anchor: Anchor) -> tuple[bytes, bytes]:
+    """The reference is lossless. The others are fine JPEGs, whose error is far below a camera's, to spare the card."""
+    kind, options = (".jpg", [cv2.IMWRITE_JPEG_QUALITY, 95]) if anchor.error else (".png", [])
+    luma, swatch = cv2.imencode(kind, anchor.view.luma, options)[1], cv2.imencode(".png", anchor.view.swatch)[1]
+    return luma.tobytes(), swatch.tobytes()
 
 
 def pack_state(epoch: Epoch) -> bytes:

@@ -207,7 +207,7 @@ def _write(path: Path, epoch: Epoch, packed: dict[int, tuple[bytes, bytes]]) -> 
             "DELETE FROM views WHERE epoch = ? AND id = ?", [(number, id_) for id_ in stored - anchors.keys()]
         )
         for id_ in anchors.keys() - stored:
-            luma, swatch = packed[id_] = packed.get(id_) or pack_view(anchors[id_].view)
+            luma, swatch = packed[id_] = packed.get(id_) or pack_view(anchors[id_])
             store.execute(
                 "INSERT INTO views VALUES (?, ?, ?, ?, ?)", [number, id_, zlib.crc32(luma + swatch), luma, swatch]
             )
