@@ -45,11 +45,6 @@ def motion_of(homography: Array) -> Array:
     return np.asarray((2 * (unit - IDENTITY) @ inverse(unit + IDENTITY)).ravel() @ _FROM_MATRIX)
 
 
-def homography_of(motion: Array) -> Array:
-    half = (0.5 * motion @ _TO_MATRIX).reshape(3, 3)
-    return np.asarray((IDENTITY + half) @ inverse(IDENTITY - half))
-
-
 class Layout:
     """Where in an anchor shifts are measured, and in which directions each one is precise."""
 

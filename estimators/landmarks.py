@@ -22,6 +22,7 @@ PATCH_PX = 16
 FIRST_UNREST = 0.01
 MAX_UNREST = 1.0
 _CALM_UNREST = 0.002
+_DRAG_PER_FLOW = 8  # when static landmarks disagree, the fit may have sided with the wrong ones
 _TIGHT_SHARE = 0.7
 _NARROW_PX = 0.2, 0.12, 0.1
 _FORGIVENESS = 0.3
@@ -219,7 +220,7 @@ class Landmarks:
             float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
         )
         mismatch = 1 - float(correlations @ agreeing) / count
-        error = math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), 4 * flow * (1 - consistency))
+        error = math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), _DRAG_PER_FLOW * flow * (1 - consistency))
         return Reading(
             replace(fit, error=error), self.points,
             self.cells, visible, matched, agreeing, correlations, amplitudes / self._contrast,

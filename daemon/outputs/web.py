@@ -136,6 +136,8 @@ def _landmarks(result: Result) -> list[list[float]]:
     if sighting is None or sighting.match.reading is None or size is None:
         return []
     reading = sighting.match.reading
-    trust = reading.agreeing * np.minimum(1, 8 * static_weights(sighting.anchor.unrest[reading.cells]))
+    trust = reading.matched * np.clip(
+        8 * reading.agreeing * static_weights(sighting.anchor.unrest[reading.cells]), 0.1, 1
+    )
     places = project(to_pixels(size) @ sighting.match.fit.anchor_to_frame, reading.points)
     return list(np.c_[places, trust][reading.visible].round(1).tolist())
