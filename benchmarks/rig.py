@@ -56,19 +56,17 @@ def until(found: Callable[[], T | None], timeout_s: float = 40) -> T:
 
 
 def repeat(clip: Path, longer: Path, times: int) -> Path:
-    """The same packets again and again, with time running on."""
+    """The packets of a clip without B-frames, again and again, with time running on."""
     with av.open(str(clip)) as source, av.open(str(longer), "w") as target:
         stream = source.streams.video[0]
-        copy, length = target.add_stream_from_template(stream), stream.duration or 0
-        packets = [
-            (bytes(each), each.pts or 0, each.dts or 0, each.is_keyframe) for each in source.demux(stream) if each.size
-        ]
+        copy, length = target.add_stream_from_template(stream, opaque=True), stream.duration or 0
         for round_ in range(times):
-            for data, pts, dts, keyframe in packets:
-                packet = av.Packet(data)
-                packet.pts, packet.dts, packet.is_keyframe = pts + round_ * length, dts + round_ * length, keyframe
-                packet.time_base, packet.stream = stream.time_base, copy  # type: ignore[assignment]
-                target.mux(packet)
+            source.seek(0)
+            for packet in source.demux(stream):
+                if packet.pts is not None:
+                    packet.pts = packet.dts = packet.pts + round_ * length
+                    packet.stream = copy
+                    target.mux(packet)
     return longer
 
 
