@@ -15,7 +15,7 @@ from estimators import quality, sensor
 from estimators.anchors import AnchorSet, Sighting
 from estimators.arrays import Array
 from estimators.fit import tightness
-from estimators.geometry import IDENTITY, px_per_unit, size_of, translation, warp
+from estimators.geometry import IDENTITY, lengths, px_per_unit, size_of, translation, warp
 from estimators.landmarks import MAX_UNREST, Landmarks
 from estimators.prepared import Prepared
 from estimators.verify import Match
@@ -23,6 +23,8 @@ from estimators.verify import Match
 _RESTING_SHARE = 0.15
 _RESTING_REACH = 0.02
 _LOOK_INTERVAL_S = 0.75
+_HURRIED_INTERVAL_S = 0.15
+_LEAST_SWAY_PX, _MOST_SWAY_PX = 1.5, 8
 _LOOKS = 3
 
 
@@ -31,7 +33,8 @@ class Ground:
         self._anchors = anchors
         self._flows_px: deque[Array] = deque(maxlen=_LOOKS)
         self._flows_of: Landmarks | None = None
-        self._look_at_s = -math.inf
+        self._look_at_s = self._looked_at_s = -math.inf
+        self._swaying = False
 
     def by_rest(self, frame: Prepared, held: Sighting) -> Sighting:
         """Most cameras stand still. If a band right across the picture has not moved at all, this one does."""
@@ -48,10 +51,13 @@ class Ground:
             return held
         return self._restarted(frame, held, IDENTITY, np.where(resting, 0, MAX_UNREST))
 
-    def by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float) -> Sighting:
+    def by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float, continuous: bool) -> Sighting:
         """In one frame the crest of a wave moves as one, too; only the ground does so look after look."""
         reading = held.match.reading
-        if clock_s < self._look_at_s or reading is None or reading.mismatch > 0.15 or reading.tight > 0.45:
+        if reading is None or reading.mismatch > 0.15 or reading.tight > 0.45:
+            return held
+        # When the trusted landmarks desert a fit, it has probably just been carried off, so that cannot wait.
+        if clock_s < (self._looked_at_s + _HURRIED_INTERVAL_S if reading.support < 0.6 else self._look_at_s):
             return held
         anchor, pose = self._anchors.prepared(held.anchor), held.match.fit.anchor_to_frame
         landmarks, small = anchor.landmarks, anchor.view.small
@@ -62,19 +68,26 @@ class Ground:
         found, flow_px = quality.sparse_flow(small, warp(frame.view.small, pose, size_of(small)), landmarks.points)
         scale = landmarks.layout.px_per_unit / px_per_unit(size_of(small))
         self._flows_px.append(np.where(found[:, None], scale * flow_px, np.nan))
-        self._flows_of, self._look_at_s = landmarks, clock_s + _LOOK_INTERVAL_S
-        if len(self._flows_px) < 2:
-            return held
+        self._flows_of, self._looked_at_s, self._look_at_s = landmarks, clock_s, clock_s + _LOOK_INTERVAL_S
         # Between every two landmarks, the mean squared difference of their flows.
         tracks = np.nan_to_num(np.hstack(self._flows_px).astype(float), nan=1e3)
         squares = np.square(tracks).sum(1)
         apart = np.abs(squares[:, None] + squares - 2 * tracks @ tracks.T) / len(self._flows_px)
-        company = (squares < 1e5) * tightness(apart / 3).sum(1)
-        here = np.square(self._flows_px[-1]).sum(1) < 0.4**2
-        best = int(company.argmax())
-        if company[best] < max(0.07 * len(company), 1.6 * company.max(where=here, initial=0)):
+        company = (squares < 1e5) * tightness(apart / 3).sum(1) * (len(self._flows_px) > 1)
+        flows_px = lengths(self._flows_px[-1])
+        best, enough, ours = int(company.argmax()), 0.07 * len(company), company.max(where=flows_px < 0.4, initial=0)
+        sure = replace(held, match=replace(held.match, doubt=0.0))
+        if ours >= max(enough, company[best] / 1.6):
             self._look_at_s += 2 * _LOOK_INTERVAL_S * (len(self._flows_px) == _LOOKS)
-            return held
+            was_swaying, self._swaying = self._swaying, False
+            return sure if was_swaying else held
+        # Until some part has proved rigid, the fit may be riding a wave, and be as far off as the wave is high.
+        swaying = flows_px < _MOST_SWAY_PX  # flow beyond it is noise, from something that covers the scene
+        sway_px = float(np.quantile(flows_px[swaying], 0.8)) if swaying.any() else 0.0
+        self._swaying = continuous and sway_px > _LEAST_SWAY_PX
+        self._look_at_s = clock_s + _HURRIED_INTERVAL_S if self._swaying else self._look_at_s
+        if company[best] < enough:
+            return held.doubted(1.5 * sway_px / landmarks.layout.px_per_unit) if self._swaying else held
         shift = self._flows_px[-1][best] / landmarks.layout.px_per_unit
         return self._restarted(frame, held, pose @ translation(*shift), np.minimum(apart[best] / 10, MAX_UNREST))
 

@@ -80,7 +80,7 @@ class Tracker:
         trusted = followed if followed and unbroken and not track.doubts(followed) else None
         if trusted is None or self._wants_inspection(trusted, view):
             return self._inspect(frame, followed, trusted)
-        grounded = self._ground.by_rigidity(frame, trusted, self._clock_s)
+        grounded = self._ground.by_rigidity(frame, trusted, self._clock_s, continuous=True)
         track.advance(grounded, verified=grounded is not trusted, continuous=grounded is trusted)
         return self._estimate(grounded, view)
 
@@ -133,7 +133,7 @@ class Tracker:
         if self._audit.bend:  # bent rows teach nothing, and no homography straightens them
             found = found.doubted(2.5 * self._audit.bend)
         elif found.anchor.tied:
-            found = self._ground.by_rigidity(frame, found, self._clock_s)
+            found = self._ground.by_rigidity(frame, found, self._clock_s, self._continuous)
             if routine:
                 self._upkeep.learn_sensor(frame, found)
             found = self._settle(frame, found, trusted, thorough=kept is None)

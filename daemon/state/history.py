@@ -88,6 +88,7 @@ class History:
     def forgive(self) -> None:
         """Owe nothing that has been recorded so far."""
         self.delivered(self._last_id)
+        self.flush(force=True)
 
     def flush(self, force: bool = False) -> None:
         """Write what is owed at once, and the rest in batches that spare the SD card."""

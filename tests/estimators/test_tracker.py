@@ -1,3 +1,5 @@
+from itertools import islice
+
 import cv2
 import numpy as np
 import pytest
@@ -32,6 +34,13 @@ def test_every_scenario_is_held_without_a_wrong_answer(name):
     assert score.counts["wrong"] == score.counts["false_flags"] == 0
     assert score.counts["flagged"] >= 0.9 * score.counts["flags_due"]
     assert np.median(score.errors_px) < (0.4 if name == "night" else 0.15)
+
+
+def test_wind_that_rises_within_seconds_gives_no_wrong_answer():
+    method, score, size = Framedrift(), Score(), (1920, 1080)
+    for index, (picture, truth) in enumerate(islice(shots("wind", SimulatedCamera(size, 4), 41), 25)):
+        score.add(method(Frame(View.of(picture), index / FPS)), truth, size)
+    assert score.counts["wrong"] == 0 and score.share("held", "due") > 0.9
 
 
 def test_warping_a_frame_by_h_rectifies_it():
