@@ -59,7 +59,7 @@ def rows(folder: Path, camera: rig.RtspServer, broker: rig.Broker, daemon: rig.D
             yield [
                 name,
                 told_s,
-                _seconds(end, lambda: subscriber.next("state", status="TRACKING", reference_id=reference_id)),
+                _seconds(end, lambda: subscriber.next("result", status="TRACKING", reference_id=reference_id)),
             ]
         yield [
             "SIGTERM, to `offline` and exit",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -162,6 +163,7 @@ class Stabilo(Peer):
         from stabilo import Stabilizer
 
         self._stabilizer = Stabilizer(mask_use=False)
+        logging.getLogger("stabilo.stabilo").setLevel(logging.ERROR)
         self._stabilizer.set_ref_frame(cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR))
 
     def compare(self, grey: Array) -> Array | None:
