@@ -11,6 +11,8 @@ from daemon.outputs.mqtt import Mqtt
 from daemon.results import Event, Result
 from daemon.state.history import History
 
+_COMMIT_INTERVAL_S = 1800
+"""Routine results are written in batches, to spare the SD card."""
 _CHANGE_SHARE = 0.1
 """A loss or return of the track is recorded sooner than the interval, but no sooner than this share of it."""
 
@@ -18,7 +20,7 @@ _CHANGE_SHARE = 0.1
 class Recorder(Output):
     def __init__(self, history: History, camera: Camera, mqtt: Mqtt | None) -> None:
         self._history, self._camera, self._mqtt = history, camera, mqtt
-        self._recorded_at_s = -math.inf
+        self._recorded_at_s = self._committed_at_s = -math.inf
         self._reason: str | None = None
         self._unconfirmed: deque[tuple[int, str, bool]] = deque()
         """Results that await proof of delivery, each with the number of states sent before it, or -1 if unsent."""
@@ -51,7 +53,10 @@ class Recorder(Output):
 
     def tick(self) -> None:
         self._settle()
-        self._history.flush()
+        due = self._recorded_at_s - self._committed_at_s >= _COMMIT_INTERVAL_S
+        self._history.flush(force=due)
+        if due:
+            self._committed_at_s = self._recorded_at_s
 
     def close(self) -> None:
         self._settle(now=True)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import json
+import os
 import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from daemon.errors import cause
 from daemon.logs import log
 
 FILE = "history.db"
+TAIL = "history.tail"
+"""Owed routine results since the last commit, a line each. A commit for each would write five times as much."""
 MAX_WAITING = 10_000
 _MAX_ROWS = 60_000
 _THINNING = 30
 """Beyond the newest `MAX_WAITING` rows, one routine result in this many stays."""
-_FLUSH_INTERVAL_S = 900
 _SCHEMA = """
 PRAGMA page_size = 2048;
 CREATE TABLE IF NOT EXISTS log (id INTEGER PRIMARY KEY, kind TEXT, routine INTEGER, owed INTEGER, payload TEXT);
@@ -40,11 +44,11 @@ class History:
     """It works from memory and writes behind, so a full disk costs only the record."""
 
     def __init__(self, folder: Path) -> None:
-        self._path = folder / FILE
+        self._path, self._tail = folder / FILE, folder / TAIL
         self.waiting: deque[Entry] = deque()
         self._unsaved: deque[Entry] = deque(maxlen=MAX_WAITING)
+        self._unwritten: list[Entry] = []
         self._last_id = self._delivered = self._saved_delivered = 0
-        self._flushed_at_s = time.monotonic()
         self._urgent = False
         try:
             self._load()
@@ -64,6 +68,18 @@ class History:
             owed = file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._delivered])
             for entry in map(Entry._make, owed):
                 self._owe(entry)
+        with suppress(OSError):
+            for line in self._tail.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # a power cut may have torn it
+                    if (entry := Entry(*json.loads(line))).id > self._last_id:
+                        self._keep(entry)
+
+    def _keep(self, entry: Entry) -> None:
+        self._last_id = entry.id
+        self._unsaved.append(entry)
+        self._urgent |= not entry.routine
+        if entry.owed:
+            self._owe(entry)
 
     def _owe(self, entry: Entry) -> None:
         """When the queue is full, routine results make room before events do."""
@@ -72,12 +88,10 @@ class History:
             del self.waiting[next((index for index, each in enumerate(self.waiting) if each.routine), 0)]
 
     def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
-        self._last_id += 1
-        entry = Entry(self._last_id, kind, routine, owed, payload)
-        self._unsaved.append(entry)
-        self._urgent |= owed or not routine
-        if owed:
-            self._owe(entry)
+        entry = Entry(self._last_id + 1, kind, routine, owed, payload)
+        self._keep(entry)
+        if owed and routine:
+            self._unwritten.append(entry)
 
     def delivered(self, id_: int) -> None:
         while self.waiting and self.waiting[0].id <= id_:
@@ -91,11 +105,23 @@ class History:
         self.flush(force=True)
 
     def flush(self, force: bool = False) -> None:
-        """Write what is owed at once, and the rest in batches that spare the SD card."""
-        now_s = time.monotonic()
-        if not (force or self._urgent or now_s - self._flushed_at_s > _FLUSH_INTERVAL_S):
-            return
-        self._flushed_at_s, self._urgent = now_s, False
+        """Put on the disk what must outlast a power cut; with `force`, everything."""
+        if force or self._urgent:
+            self._commit()
+        elif self._unwritten:
+            self._append()
+        self._unwritten, self._urgent = [], False
+
+    def _append(self) -> None:
+        try:
+            with self._tail.open("a", encoding="ascii") as tail:
+                tail.writelines(f"\n{json.dumps(entry)}" for entry in self._unwritten)
+                tail.flush()
+                os.fsync(tail.fileno())
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._tail, cause(error))
+
+    def _commit(self) -> None:
         if not self._unsaved and self._delivered == self._saved_delivered:
             return
         try:
@@ -107,6 +133,7 @@ class History:
                 self._prune(file)
             self._unsaved.clear()
             self._saved_delivered = self._delivered
+            self._tail.unlink(missing_ok=True)
         except (sqlite3.Error, OSError) as error:
             log.warning("cannot write %s: %s", self._path, error)
 

@@ -38,6 +38,7 @@ class Damaged(Exception):
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on a file that exists."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, isolation_level=None)) as connection:
+        connection.execute("PRAGMA secure_delete = OFF")  # Debian's default would write each evicted picture twice more
         connection.execute("BEGIN")
         yield connection
         connection.execute("COMMIT")

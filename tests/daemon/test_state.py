@@ -147,6 +147,21 @@ def test_the_history_is_bounded_keeps_every_event_and_owes_in_order(tmp_path):
     assert [entry.id for entry in history.History(tmp_path).waiting] == list(range(95_001, 100_001))
 
 
+def test_what_is_owed_outlasts_power_cuts_in_order_even_if_one_tears_a_write(tmp_path):
+    record, sent = history.History(tmp_path), []
+    for step, kind in enumerate(["result", "result", "event", "result", "result", "result"]):
+        record.add(kind, f'{{"step": {step}}}', owed=True, routine=kind == "result")
+        record.flush()
+        sent.append(f'{{"step": {step}}}')
+        with (tmp_path / history.TAIL).open("ab") as tail:
+            tail.write(b'\n[99, "res\0\0')
+        record = history.History(tmp_path)
+        assert [entry.payload for entry in record.waiting] == sent
+    record.delivered(record.waiting[-1].id)
+    record.flush()
+    assert list(history.recorded(tmp_path)) == sent and not history.History(tmp_path).waiting
+
+
 def test_a_damaged_history_costs_only_the_history(tmp_path):
     (tmp_path / history.FILE).write_bytes(b"rubbish" * 1000)
     record = history.History(tmp_path)
