@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -30,14 +29,12 @@ from daemon.state.history import History
 from daemon.state.lock import locked
 from daemon.state.store import Store
 from daemon.supervisor import Supervisor
+from daemon.sweeper import Sweeper
 
 _TICK_S = 0.2
-_TRIM_INTERVAL_S = 10
 _PRESENT_S = 30
 _BROKER_WAIT_S = 1.5
 _SILENCE_REPEAT_S = 1.0
-
-_libc = ctypes.CDLL("libc.so.6")
 
 
 class Service:
@@ -45,7 +42,8 @@ class Service:
         """`source` stands in for the one in the site file."""
         self._read_site, self._source = read_site, source
         self._stopping = self._reloading = False
-        self._clock_s, self._offset_s = 0.0, None  # type: float, float | None
+        self._clock_s = 0.0
+        self._offset_s: float | None = None
         self._present: Frame | None = None
         self.reload_succeeded = True
 
@@ -62,7 +60,7 @@ class Service:
             (signal.SIGHUP, self._ask_reload),
         ):
             signal.signal(number, handler)
-        folder, self._supervisor = site.state_folder, Supervisor()
+        folder, self._supervisor, sweeper = site.state_folder, Supervisor(), Sweeper()
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
             source = self._source or self._open(site.source, site)
@@ -76,6 +74,7 @@ class Service:
             self._listener = stack.enter_context(closing(control.Listener(folder)))
             outputs = [
                 self._supervisor,
+                sweeper,
                 *(stack.enter_context(closing(each)) for each in self._outputs(site)),
                 *extra_outputs,
             ]
@@ -109,7 +108,7 @@ class Service:
         while self.mqtt and not self.mqtt.live and not self._stopping and time.monotonic() < waited_until_s:
             self.feed.link.stop.wait(0.02)
             yield None
-        served_at_s = trimmed_at_s = said_at_s = heard_at_s = time.monotonic()
+        served_at_s = said_at_s = heard_at_s = time.monotonic()
         while not self._stopping:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()
             if frame:
@@ -127,9 +126,6 @@ class Service:
             if now_s - served_at_s >= _TICK_S:
                 served_at_s = now_s
                 self._listener.serve(self._act)
-            if now_s - trimmed_at_s >= _TRIM_INTERVAL_S:
-                trimmed_at_s = now_s
-                _libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep
         self._supervisor.say("STOPPING=1")
         yield self._stand_in("stopped", time.monotonic() - heard_at_s)
 

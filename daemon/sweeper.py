@@ -1,0 +1,24 @@
+"""Gives freed memory back to the system, so that the daemon stays small between its rare busy moments."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import time
+
+from daemon.loop import Output
+
+_INTERVAL_S = 10
+
+
+class Sweeper(Output):
+    def __init__(self) -> None:
+        gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
+        self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), time.monotonic()
+
+    def tick(self) -> None:
+        if time.monotonic() - self._swept_at_s >= _INTERVAL_S:
+            self._swept_at_s = time.monotonic()
+            # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection by themselves.
+            gc.collect()
+            self._libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep
