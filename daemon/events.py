@@ -8,8 +8,8 @@ from typing import Any
 
 from daemon.config.site import Site
 from daemon.results import Event, Result
-from estimators.arrays import Array
-from estimators.geometry import corners, in_units, lengths, project, px_per_unit
+from estimators.arrays import Rows
+from estimators.geometry import corners, corners_px, project_few, to_pixels
 
 NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
@@ -44,16 +44,16 @@ class Knocks:
     def __init__(self, longest_gap_s: float = LONGEST_KNOCK_GAP_S) -> None:
         """Across a longer gap between poses, a jump may as well be creep."""
         self._longest_gap_s, self._jumped = longest_gap_s, Debounce()
-        self._resting: tuple[Array, float, float] | None = None
+        self._resting: tuple[Rows, float, float] | None = None
 
-    def seen(self, corners_px: Array, error_px: float, clock_s: float, site: Site) -> dict[str, float] | None:
+    def seen(self, here_px: Rows, error_px: float, clock_s: float, site: Site) -> dict[str, float] | None:
         """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
-        before_px, before_error_px, before_s = self._resting or (corners_px, 0.0, -math.inf)
-        jump_px, gap_s = float(lengths(corners_px - before_px).sum()) / 4, clock_s - before_s
+        before_px, before_error_px, before_s = self._resting or (here_px, 0.0, -math.inf)
+        jump_px, gap_s = sum(map(math.dist, here_px, before_px)) / 4, clock_s - before_s
         jumped = jump_px > site.tracking.knock_px + error_px + before_error_px and gap_s < self._longest_gap_s
         settled = self._jumped.flips(jumped, clock_s, site.events.settle_s)
         if settled or (not jumped and gap_s >= _KNOCK_WINDOW_S):
-            self._jumped.on, self._resting = False, (corners_px, error_px, clock_s)
+            self._jumped.on, self._resting = False, (here_px, error_px, clock_s)
         return {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)} if settled else None
 
 
@@ -98,9 +98,9 @@ class Watch:
     def _moves(self, result: Result, site: Site) -> Raised:
         estimate, epoch, clock_s = result.estimate, result.epoch, result.frame.clock_s
         assert epoch and estimate.size and estimate.frame_to_reference_px is not None and estimate.error_px is not None
-        outline, scale_px = corners(estimate.size), px_per_unit(epoch.size)
-        here_px = scale_px * project(in_units(estimate.frame_to_reference_px, estimate.size, epoch.size), outline)
-        self.drift_px = float(lengths(here_px - scale_px * project(epoch.acknowledged, outline)).max())
+        here_px = project_few(estimate.frame_to_reference_px.tolist(), corners_px(estimate.size).tolist())
+        acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged).tolist()
+        self.drift_px = max(map(math.dist, here_px, project_few(acknowledged, corners(estimate.size).tolist())))
         limit_px = site.tracking.drift_limit_px
         over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:

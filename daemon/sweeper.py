@@ -19,6 +19,6 @@ class Sweeper(Output):
     def tick(self) -> None:
         if time.monotonic() - self._swept_at_s >= _INTERVAL_S:
             self._swept_at_s = time.monotonic()
-            # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection by themselves.
+            # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection.
             gc.collect()
             self._libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 
 import cv2
 import numpy as np
@@ -56,31 +56,20 @@ class Memory:
     since_checked_s: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
 class Sighting:
-    """A frame matched to an anchor."""
+    """A frame matched to an anchor. What follows from the anchor's tie is not kept, since ties tighten."""
 
-    anchor: Anchor
-    match: Match
-    lens_misfit: float
-
-    @cached_property
-    def frame_to_anchor(self) -> Array:
-        return inverse(self.match.fit.anchor_to_frame)
+    def __init__(self, anchor: Anchor, match: Match, lens_misfit: float) -> None:
+        self.anchor, self.match, self._lens_misfit = anchor, match, lens_misfit
+        self.frame_to_anchor = inverse(match.fit.anchor_to_frame)
+        (_, _, x), (_, _, y), (_, _, w) = self.frame_to_anchor.tolist()
+        self.shift = math.hypot(x, y) / abs(w) if w else math.inf
+        """How far the centre has moved from the anchor, in units."""
+        self.link_error = math.hypot(match.fit.error, match.doubt, lens_misfit * self.shift)
 
     @property
     def frame_to_reference(self) -> Array:
-        return np.asarray(self.anchor.to_reference @ self.frame_to_anchor)
-
-    @cached_property
-    def shift(self) -> float:
-        """How far the centre has moved from the anchor, in units."""
-        x, y, w = self.frame_to_anchor[:, 2].tolist()
-        return float(math.hypot(x, y) / abs(w))
-
-    @property
-    def link_error(self) -> float:
-        return math.hypot(self.match.fit.error, self.match.doubt, self.lens_misfit * self.shift)
+        return np.asarray(self.anchor.to_reference.dot(self.frame_to_anchor))
 
     @property
     def error(self) -> float:
@@ -90,8 +79,14 @@ class Sighting:
     def share(self) -> float:
         return self.match.reading.share if self.match.reading else 0.0
 
+    def rematched(self, match: Match) -> Sighting:
+        return Sighting(self.anchor, match, self._lens_misfit)
+
     def doubted(self, doubt: float) -> Sighting:
-        return replace(self, match=replace(self.match, doubt=max(doubt, self.match.doubt)))
+        return self.rematched(self.match._replace(doubt=max(doubt, self.match.doubt)))
+
+    def undoubted(self) -> Sighting:
+        return self.rematched(self.match._replace(doubt=0.0))
 
 
 def blend(homographies: list[Array], weights: list[float], size: Size) -> Array:

@@ -11,7 +11,7 @@ from estimators import features, light, quality
 from estimators.anchors import Sighting
 from estimators.arrays import Array
 from estimators.follow import phase_shift
-from estimators.geometry import px_per_unit, size_of, warp
+from estimators.geometry import px_per_unit, size_of, span, warp
 from estimators.prepared import Prepared
 
 _SAMPLED = 3
@@ -37,17 +37,6 @@ class Audit:
     """Another homography that the features would rather have."""
     share: float = 1.0
     """Of the landmarks that agreed on the audited frame."""
-
-
-def span(points: Array, chosen: Array, offered: Array) -> float:
-    """How much of the width or height of the `offered` points the `chosen` ones cover, whichever is less.
-
-    It compares deviations, since one chance match would stretch a bounding box.
-    """
-    if np.count_nonzero(chosen) < 2:
-        return 0.0
-    inner, outer = (cv2.meanStdDev(points[None], mask=which.view(np.uint8)[None])[1] for which in (chosen, offered))
-    return min(1.0, float((inner / (outer + 1e-9)).min()))
 
 
 def audit(anchor: Prepared, frame: Prepared, sighting: Sighting, with_features: bool) -> Audit:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,8 +15,8 @@ from estimators.geometry import IDENTITY, corners, inverse, px_per_unit
 _MOTIONS = np.zeros((8, 3, 3))
 _MOTIONS[[0, 1, 6, 7], [0, 1, 2, 2], [2, 2, 0, 1]] = 1
 _MOTIONS[2:6, :2, :2] = [[[0, -1], [1, 0]], [[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
-_TO_MATRIX = _MOTIONS.reshape(8, 9)
-_FROM_MATRIX = np.linalg.inv(np.vstack([_TO_MATRIX, IDENTITY.ravel()]))[:, :8]
+TO_MATRIX = _MOTIONS.reshape(8, 9)
+FROM_MATRIX = np.linalg.inv(np.vstack([TO_MATRIX, IDENTITY.ravel()]))[:, :8]
 
 # A turn has no zoom, stretch or shear, and its perspective is its shift over the focal length squared.
 # These two numbers cover focal lengths from 0.8 to 1.8 picture widths.
@@ -42,7 +42,7 @@ def _jacobians(points: Array) -> Array:
 def motion_of(homography: Array) -> Array:
     """The eight motions of a homography, by the Cayley transform, under which a turn's constraints are exact."""
     unit = homography / np.cbrt(cv2.determinant(homography))
-    return np.asarray((2 * (unit - IDENTITY) @ inverse(unit + IDENTITY)).ravel() @ _FROM_MATRIX)
+    return np.asarray((2 * (unit - IDENTITY) @ inverse(unit + IDENTITY)).ravel() @ FROM_MATRIX)
 
 
 class Layout:
@@ -80,8 +80,7 @@ def tightness(squared_px: Array) -> Array:
     return np.asarray(np.square(_TIGHT_PX**2 / (_TIGHT_PX**2 + squared_px)))
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     anchor_to_frame: Array
     error: float
     """The corner error, in units, that is not exceeded 19 times in 20."""
@@ -91,6 +90,25 @@ class Fit:
     """Each point's squared residual."""
     rms: float
     """The weighted residual, in units."""
+    residuals_px: Array
+    """(2, N): the whitened shifts that are left under `anchor_to_frame`."""
+    weights: Array
+    """Each point's final weight."""
+    response: Array
+    """8x8: how much of a further motion in the data the prior would let through."""
+
+
+def least_squares(jacobians: Array, weights: Array) -> Array:
+    """(8, 2N): the matrix that turns shifts into the motions that fit them best."""
+    weighted = jacobians.T * np.concatenate([weights, weights])
+    return np.asarray(inverse(weighted @ jacobians + 1e-6 * weights.sum() * _EYE) @ weighted)
+
+
+def corner_bound_px(layout: Layout, covariance: Array) -> float:
+    """The corner error that motions of this covariance stay within 19 times in 20."""
+    variances = ((layout.corner_jacobians @ covariance) * layout.corner_jacobians).sum(1).tolist()
+    deviations = (math.sqrt(abs(x + y)) for x, y in zip(variances[::2], variances[1::2], strict=True))
+    return _BOUND_PER_DEVIATION * sum(deviations) / 4
 
 
 def refit(
@@ -141,16 +159,19 @@ def refit(
     scatter = (inflation / 2) * (spreads @ layout.normals).reshape(8, 8)
     scatter += normal * (inflation / 2 * independent / total + 1e-4 * total / effective)
     discount = normal @ inverse(scatter + 1e-12 * total * _EYE)
-    step, covariance = _weigh_prior(anchor_to_frame, discount @ normal, discount @ pull, layout.px_per_unit, turning)
-    variances = ((layout.corner_jacobians @ covariance) * layout.corner_jacobians).sum(1).tolist()
-    deviation_px = sum(math.sqrt(abs(x + y)) for x, y in zip(variances[::2], variances[1::2], strict=True)) / 4
-    corrected = anchor_to_frame @ (IDENTITY + (step @ _TO_MATRIX).reshape(3, 3) / layout.px_per_unit)
+    step, covariance, response = _weigh_prior(
+        anchor_to_frame, discount @ normal, discount @ pull, layout.px_per_unit, turning
+    )
+    corrected = anchor_to_frame @ (IDENTITY + (step @ TO_MATRIX).reshape(3, 3) / layout.px_per_unit)
     return Fit(
         corrected / corrected[2, 2],
-        _BOUND_PER_DEVIATION * deviation_px / layout.px_per_unit,
+        corner_bound_px(layout, covariance) / layout.px_per_unit,
         math.sqrt(abs(step @ normal @ step) / total),
         squared,
         math.sqrt(mean_square) / layout.px_per_unit,
+        shifts_px - (jacobians @ step).reshape(2, -1),
+        robust,
+        response,
     )
 
 
@@ -167,12 +188,14 @@ def _departures(x: float, y: float) -> Array:
     return rows
 
 
-def _weigh_prior(start: Array, information: Array, pull: Array, scale_px: float, turning: bool) -> tuple[Array, Array]:
-    """The posterior step and a cautious covariance, both in pixels at the picture's edge."""
+def _weigh_prior(
+    start: Array, information: Array, pull: Array, scale_px: float, turning: bool
+) -> tuple[Array, Array, Array]:
+    """The posterior step and a cautious covariance, both in pixels at the picture's edge, and the `response`."""
     covariance = inverse(information + 1e-6 * _EYE)
     step = covariance @ pull
     if not turning:
-        return step, covariance
+        return step, covariance, _EYE
     motion = motion_of(start)
     departures = _departures(*motion[:2].tolist()) / scale_px
     # Along these axes both the data's noise and every prior of the mixture are independent.
@@ -185,4 +208,9 @@ def _weigh_prior(start: Array, information: Array, pull: Array, scale_px: float,
     chances /= chances.sum()
     likely, cautious = chances @ precisions, precisions[chances.cumsum().searchsorted(0.95)]
     offset = gains @ (seen * (likely - cautious))
-    return step - gains @ (seen * likely), covariance - (gains * cautious) @ gains.T + offset[:, None] * offset
+    held_back = gains * likely
+    return (
+        step - held_back @ seen,
+        covariance - (gains * cautious) @ gains.T + offset[:, None] * offset,
+        _EYE - held_back @ departures,
+    )

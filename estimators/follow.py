@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from estimators import phase
 from estimators.anchors import Anchor, AnchorSet, Sighting
 from estimators.arrays import Array
 from estimators.geometry import IDENTITY, inverse, px_per_unit, size_of, translation
+from estimators.glance import Glance
+from estimators.landmarks import Reading
 from estimators.prepared import Prepared
 from estimators.verify import Match
+from estimators.view import View
 
 _MOMENTUM_PX = 0.6
 _KNOCK_PX = 20
+_GLANCE_TOLERANCE_SHARE = 0.15
 
 
 def phase_shift(anchor: Prepared, frame: Prepared) -> phase.Shift | None:
@@ -25,10 +33,37 @@ class Track:
         self.anchor_to_frame, self.motion = anchor_to_frame, motion
         self._doubt = 0.0
         self._usual: tuple[float, float, float] | None = None
+        self._glance: Glance | None = None
+        self._glances_end_s = -math.inf
+
+    def rely_on(self, sighting: Sighting, view: View, clock_s: float, audit_at_s: float) -> None:
+        """Let glances stand in for full readings for a while, if this one was rigid and had precision to spare."""
+        reading, landmarks = sighting.match.reading, self._anchors.prepared(self.anchor).landmarks
+        if not (reading and landmarks and self.anchor.tied and clock_s >= self._glances_end_s and reading.rigid):
+            return
+        settings, scale_px = self._anchors.settings, px_per_unit(self._anchors.reference.view.size)
+        spare = sighting.link_error * scale_px < _GLANCE_TOLERANCE_SHARE * settings.tracking.tolerance_px
+        if spare and settings.landmarks.reading_interval_s and view.luma_size == self.anchor.view.luma_size:
+            self._glance = Glance(landmarks, reading)
+            self._glances_end_s = min(audit_at_s, clock_s + settings.landmarks.reading_interval_s)
+
+    def glance(self, view: View, clock_s: float) -> Sighting | None:
+        """None means that the frame needs `follow`. After a failure, so do all until the glances would have ended."""
+        usable = clock_s < self._glances_end_s and view.luma_size == self.anchor.view.luma_size
+        reading = self._glance.read(view.luma, self._predicted) if self._glance and usable else None
+        if reading is None:
+            self._glance = None
+            return None
+        self._move_to(reading.fit.anchor_to_frame, continuous=True)
+        return self._sighting(reading)
+
+    @property
+    def _predicted(self) -> Array:
+        return np.asarray(self.motion.dot(self.anchor_to_frame))
 
     def follow(self, frame: Prepared, jumps: bool) -> Sighting | None:
         """With `jumps`, phase correlation bridges a move that is beyond the landmarks' reach."""
-        found = self._read(frame, self.motion @ self.anchor_to_frame)
+        found = self._read(frame, self._predicted)
         if not jumps or (found and not self.doubts(found)):
             return found
         shift = phase_shift(self._anchors.prepared(self.anchor), frame)
@@ -42,13 +77,11 @@ class Track:
 
     def _read(self, frame: Prepared, guess: Array) -> Sighting | None:
         reading = self._anchors.prepared(self.anchor).read(frame, guess)
-        if reading is None:
-            return None
-        return Sighting(
-            self.anchor,
-            Match("landmarks", reading.fit, reading, doubt=self._doubt),
-            self._anchors.settings.tracking.lens_misfit,
-        )
+        return reading and self._sighting(reading)
+
+    def _sighting(self, reading: Reading) -> Sighting:
+        match = Match("landmarks", reading.fit, reading, doubt=self._doubt)
+        return Sighting(self.anchor, match, self._anchors.settings.tracking.lens_misfit)
 
     def doubts(self, sighting: Sighting) -> bool:
         """True if support has changed enough to want a second opinion. A jump of one crop row shows as mismatch."""
@@ -61,17 +94,20 @@ class Track:
         changed = not ratio**3 < reading.share / share < 1 / ratio**3
         return changed or reading.support < ratio * support or reading.mismatch > 2 * mismatch + 0.02
 
-    def advance(self, sighting: Sighting, verified: bool, continuous: bool) -> None:
-        """Take a sighting of this track's anchor as the new state, and learn from it."""
-        fit, reading = sighting.match.fit, sighting.match.reading
-        motion = fit.anchor_to_frame @ inverse(self.anchor_to_frame)
+    def _move_to(self, anchor_to_frame: Array, continuous: bool) -> None:
+        motion = anchor_to_frame.dot(inverse(self.anchor_to_frame))
         motion /= motion[2, 2]
-        moved_px = abs(motion - IDENTITY).max() * px_per_unit(self.anchor.view.luma_size)
+        moved_px = max(map(abs, (motion - IDENTITY).ravel().tolist())) * px_per_unit(self.anchor.view.luma_size)
         if not continuous or moved_px > _KNOCK_PX:
             self.motion = IDENTITY
         else:  # a small move is partly noise, which averaging keeps from being carried forward
             self.motion = motion if moved_px > _MOMENTUM_PX else 0.6 * self.motion + 0.4 * motion
-        self.anchor_to_frame, self._doubt = fit.anchor_to_frame, sighting.match.doubt
+        self.anchor_to_frame = anchor_to_frame
+
+    def advance(self, sighting: Sighting, verified: bool, continuous: bool) -> None:
+        """Take a sighting of this track's anchor as the new state, and learn from it."""
+        self._move_to(sighting.match.fit.anchor_to_frame, continuous)
+        reading, self._doubt = sighting.match.reading, sighting.match.doubt
         if reading is None:
             self._usual = 1e-6, 1.0, 1.0
             return

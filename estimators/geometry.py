@@ -13,7 +13,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
+from estimators.arrays import Array, Rows, Size
 
 IDENTITY = np.eye(3)
 
@@ -57,7 +57,7 @@ def inverse(homography: Array) -> Array:
 
 
 def in_pixels(homography: Array, source: Size, target: Size) -> Array:
-    scaled = to_pixels(target) @ homography @ to_units(source)
+    scaled = to_pixels(target).dot(homography).dot(to_units(source))
     return np.asarray(scaled / scaled[2, 2])
 
 
@@ -69,6 +69,12 @@ def in_units(homography_px: Array, source: Size, target: Size) -> Array:
 def project(homography: Array, points: Array) -> Array:
     """Where `homography` puts (N, 2) points."""
     return np.asarray(cv2.perspectiveTransform(points[None], homography)[0]) if len(points) else points
+
+
+def project_few(rows: Rows, points: Rows) -> Rows:
+    """`project` on lists. For four corners on every frame, that is a few times faster than a call into OpenCV."""
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    return [[(a * x + b * y + c) / (w := g * x + h * y + i), (d * x + e * y + f) / w] for x, y in points]
 
 
 def through(source: Array, target: Array) -> Array:
@@ -83,6 +89,17 @@ def lengths(vectors: Array) -> Array:
 def distance(one: Array, other: Array, points: Array) -> float:
     """Mean distance between where two homographies put `points`: the corner error, given corners."""
     return float(lengths(project(one, points) - project(other, points)).sum() / len(points))
+
+
+def span(points: Array, chosen: Array, offered: Array) -> float:
+    """How much of the width or height of the `offered` points the `chosen` ones cover, whichever is less.
+
+    It compares deviations, since one chance match would stretch a bounding box.
+    """
+    if np.count_nonzero(chosen) < 2:
+        return 0.0
+    inner, outer = (cv2.meanStdDev(points[None], mask=which.view(np.uint8)[None])[1] for which in (chosen, offered))
+    return min(1.0, float((inner / (outer + 1e-9)).min()))
 
 
 def translation(x: float, y: float) -> Array:
@@ -111,7 +128,7 @@ def overlap(homography: Array, source: Size, target: Size) -> float:
 
     It clips by each side in turn, since OpenCV's intersection gives nothing when edges nearly coincide.
     """
-    outline, half = project(homography, corners(source)).tolist(), corners(target)[2].tolist()
+    outline, half = project_few(homography.tolist(), corners(source).tolist()), corners(target).tolist()[2]
     for axis, side in ((0, 1), (0, -1), (1, 1), (1, -1)):
         clipped = []
         for start, end in zip(outline[-1:] + outline, outline, strict=False):
@@ -146,9 +163,9 @@ class Drift:
 
 
 def drift(frame_to_reference: Array, frame: Size, reference: Size) -> Drift:
-    (a, b, x), (c, d, y), (p, q, _) = (frame_to_reference / frame_to_reference[2, 2]).tolist()
+    (a, b, x), (c, d, y), (p, q, _) = rows = (frame_to_reference / frame_to_reference[2, 2]).tolist()
     a, b, c, d = a - x * p, b - x * q, c - y * p, d - y * q
-    scale_px, outline = px_per_unit(reference), corners(frame)
-    furthest = max(map(math.dist, project(frame_to_reference, outline).tolist(), outline.tolist()))
+    scale_px, outline = px_per_unit(reference), corners(frame).tolist()
+    furthest = max(map(math.dist, project_few(rows, outline), outline))
     roll_deg = math.degrees(math.atan2(c - b, a + d))
     return Drift(x * scale_px, y * scale_px, roll_deg, math.sqrt(abs(a * d - b * c)), furthest * scale_px)

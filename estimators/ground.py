@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class Ground:
     def by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float, continuous: bool) -> Sighting:
         """In one frame the crest of a wave moves as one, too; only the ground does so look after look."""
         reading = held.match.reading
-        if reading is None or reading.mismatch > 0.15 or reading.tight > 0.45:
+        if reading is None or reading.mismatch > 0.15 or reading.rigid:
             return held
         # When the trusted landmarks desert a fit, it has probably just been carried off, so that cannot wait.
         if clock_s < (self._looked_at_s + _HURRIED_INTERVAL_S if reading.support < 0.6 else self._look_at_s):
@@ -76,11 +75,10 @@ class Ground:
         company = (squares < 1e5) * tightness(apart / 3).sum(1) * (len(self._flows_px) > 1)
         flows_px = lengths(self._flows_px[-1])
         best, enough, ours = int(company.argmax()), 0.07 * len(company), company.max(where=flows_px < 0.4, initial=0)
-        sure = replace(held, match=replace(held.match, doubt=0.0))
         if ours >= max(enough, company[best] / 1.6):
             self._look_at_s += 2 * _LOOK_INTERVAL_S * (len(self._flows_px) == _LOOKS)
             was_swaying, self._swaying = self._swaying, False
-            return sure if was_swaying else held
+            return held.undoubted() if was_swaying else held
         # Until some part has proved rigid, the fit may be riding a wave, and be as far off as the wave is high.
         swaying = flows_px < _MOST_SWAY_PX  # flow beyond it is noise, from something that covers the scene
         sway_px = float(np.quantile(flows_px[swaying], 0.8)) if swaying.any() else 0.0
@@ -101,4 +99,4 @@ class Ground:
         if reading is None:
             return held
         held.anchor.unrest[:] = relearnt
-        return replace(held, match=Match("landmarks", reading.fit, reading))
+        return held.rematched(Match("landmarks", reading.fit, reading))

@@ -1,39 +1,34 @@
-"""Following: small patches of the anchor, each turned into a sub-pixel shift by one stored matrix.
-
-It reads only the patches, so its cost does not grow with resolution. It reaches about two pixels.
-"""
+"""Following: patches on an anchor's best corners, each weighed by how still it has kept, and the fit to them."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from estimators import settings
+from estimators import patches, settings
 from estimators.arrays import Array, Size
-from estimators.fit import Fit, Layout, refit, tightness
-from estimators.geometry import IDENTITY, project, size_of, to_pixels, to_units
+from estimators.fit import Fit, refit, tightness
+from estimators.geometry import IDENTITY, project, size_of, span, to_pixels
+from estimators.patches import PATCH_PX
 from estimators.view import View
 
-PATCH_PX = 16
+SETTLED_PX = 0.3
+"""After a larger correction, the patches are read again."""
 FIRST_UNREST = 0.01
 MAX_UNREST = 1.0
 _CALM_UNREST = 0.002
 _DRAG_PER_FLOW = 8  # when static landmarks disagree, the fit may have sided with the wrong ones
 _TIGHT_SHARE = 0.7
+_RIGID_SHARE = 0.45
 _NARROW_PX = 0.2, 0.12, 0.1
 _FORGIVENESS = 0.3
 _BIAS_PER_MISMATCH = 2  # another light shifts all patches alike, which their scatter does not show
-_AXIS = np.arange(PATCH_PX) - (PATCH_PX - 1) / 2
-_OFFSETS = np.stack([np.ones(PATCH_PX**2), np.tile(_AXIS, PATCH_PX), np.repeat(_AXIS, PATCH_PX)]).astype(np.float32)
-_PLANE = np.ascontiguousarray((_OFFSETS / np.linalg.norm(_OFFSETS, axis=1, keepdims=True)).T)
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """What the landmarks made of one frame."""
 
     fit: Fit
@@ -44,6 +39,8 @@ class Reading:
     agreeing: Array
     correlations: Array
     gains: Array
+    calm: Array
+    """Each one's share of the static weight of those that matched."""
     share: float
     """Agreeing landmarks as a share of those in view."""
     support: float
@@ -53,11 +50,18 @@ class Reading:
     consistency: float
     flow: float
     """The mean motion left on static landmarks, in units."""
+    span: float
+    """How far those that agree spread, against those in view."""
 
     @property
     def tight(self) -> float:
         """The share of landmarks in view that fit almost exactly, whatever their static weight."""
         return float(self.matched @ tightness(self.fit.squared_px) / np.count_nonzero(self.visible))
+
+    @property
+    def rigid(self) -> bool:
+        """Whether so much of the picture fits almost exactly that it cannot be the crest of a wave."""
+        return self.tight > _RIGID_SHARE
 
     def teach(self, unrest: Array, rate: float) -> None:
         """Move each cell's unrest towards what this frame showed. An unmatched landmark counts as restless."""
@@ -111,10 +115,6 @@ def _best_corners(view: View, usable: Array, count: int) -> Array:
     return np.asarray(np.clip(np.rint((table[strong, 1:] + 0.5) * scale - PATCH_PX / 2), 1, size - PATCH_PX - 1), int)
 
 
-def _without_plane(patches: Array) -> Array:
-    return np.asarray(patches - (patches @ _PLANE) @ _PLANE.T)
-
-
 class Landmarks:
     """An anchor's patches. `find` gives None for a picture with too few corners."""
 
@@ -124,46 +124,10 @@ class Landmarks:
         return cls(view, origins, options) if len(origins) >= options.min_agreeing else None
 
     def __init__(self, view: View, origins_px: Array, options: settings.Landmarks) -> None:
-        self._options, count = options, len(origins_px)
-        framed = sliding_window_view(view.luma, (PATCH_PX + 2,) * 2)[origins_px[:, 1] - 1, origins_px[:, 0] - 1]
-        framed = framed.astype(np.float32)
-        along_x, along_y = (framed[:, :, 2:] - framed[:, :, :-2]) / 2, (framed[:, 2:] - framed[:, :-2]) / 2
-        sobel_x = (along_x[:, :-2] + 2 * along_x[:, 1:-1] + along_x[:, 2:]) / 4
-        sobel_y = (along_y[:, :, :-2] + 2 * along_y[:, :, 1:-1] + along_y[:, :, 2:]) / 4
-        patches = _without_plane(framed[:, 1:-1, 1:-1].reshape(count, -1))
-        self._contrast = np.linalg.norm(patches, axis=1) + 1e-3
-        pattern = (patches / self._contrast[:, None])[:, None]
-
-        def gradients(x: Array, y: Array) -> Array:
-            both = _without_plane(np.stack([x, y], 1).reshape(2 * count, -1)).reshape(count, 2, -1)
-            return np.asarray(both - (both @ pattern.transpose(0, 2, 1)) * pattern)
-
-        # Sobel weights ignore the finest, most aliased detail; central differences keep the step's length true.
-        smooth, sharp = gradients(sobel_x, sobel_y), gradients(along_x[:, 1:-1], along_y[:, :, 1:-1])
-        to_shift = -np.linalg.inv(smooth @ sharp.transpose(0, 2, 1) + 1e-2 * np.eye(2, dtype=np.float32)) @ smooth
-        self.points = project(to_units(view.luma_size), origins_px + (PATCH_PX - 1) / 2)
-        self.layout = Layout(self.points, (smooth @ smooth.transpose(0, 2, 1)).astype(float), view.luma_size)
-        whitened = self.layout.whitening.astype(np.float32) @ to_shift * self._contrast[:, None, None]
-        self._readers = np.concatenate([whitened, pattern], 1)
+        self._options = options
+        self.patches, self.layout = patches.cut(view.luma, origins_px)
+        self.points = self.layout.points
         self.cells = cell_of(self.points, view.size, grid(view.size, options.count))
-        steps = np.array([[0, 0], [1, 0], [0, 1]]) / self.layout.px_per_unit
-        self._probes = (self.points + steps[:, None]).reshape(-1, 2)
-
-    def _sample(self, luma: Array, anchor_to_frame: Array) -> tuple[Array, Array, Array, Array]:
-        """Whether each patch is in view, its whitened shift, its correlation and its gain."""
-        size = size_of(luma)
-        probes = project(to_pixels(size) @ anchor_to_frame, self._probes).reshape(3, -1, 2)
-        local = np.empty((2, probes.shape[1], 3), np.float32)
-        local[..., 0], local[..., 1:] = probes[0].T, (probes[1:] - probes[0]).T
-        x, y, rim = probes[0, :, 0], probes[0, :, 1], PATCH_PX / 2
-        visible = (np.minimum(x, y) > rim) & (x < size[0] - 1 - rim) & (y < size[1] - 1 - rim)
-        maps = (local.reshape(-1, 3) @ _OFFSETS).reshape(2, len(x), -1)
-        patches = cv2.remap(luma, maps[0], maps[1], cv2.INTER_LINEAR).astype(np.float32)
-        read = (self._readers @ patches[:, :, None])[:, :, 0].T.astype(float, order="C")
-        plane = patches @ _PLANE
-        energy = np.einsum("ij,ij->i", patches, patches) - np.einsum("ij,ij->i", plane, plane)
-        amplitude = np.maximum(read[2], 1e-3)
-        return visible, read[:2] / amplitude, np.minimum(amplitude / np.sqrt(np.abs(energy) + 16), 1), amplitude
 
     def _fit(
         self, anchor_to_frame: Array, shifts_px: Array, quality: Array, static: Array, turning: bool
@@ -187,7 +151,8 @@ class Landmarks:
 
     def resting(self, luma: Array, moved: Array) -> Array:
         """Which landmarks are exactly where they were on the sensor, and so contradict the pose `moved`."""
-        visible, shifts_px, correlations, _ = self._sample(luma, IDENTITY)
+        _, shifts_px, correlations, _ = sample = self.patches.sample(luma, IDENTITY)
+        visible = patches.in_view(sample, luma)
         expected_px = self.layout.whiten((project(moved, self.points) - self.points) * self.layout.px_per_unit)
         exact = visible & (correlations > 0.8) & (tightness(np.square(shifts_px).sum(0)) > 0.5)
         return np.asarray(exact & (np.square(expected_px).sum(0) > 0.15))
@@ -196,17 +161,17 @@ class Landmarks:
         """Refine a guess that is within about two pixels. `unrest` is the running squared residual of each cell."""
         options, static = self._options, static_weights(unrest[self.cells])
         for _ in range(5):
-            visible, shifts_px, correlations, amplitudes = self._sample(luma, anchor_to_frame)
+            _, shifts_px, correlations, gains = sample = self.patches.sample(luma, anchor_to_frame)
+            visible = patches.in_view(sample, luma)
             matched = visible & (correlations > options.min_correlation)
             if np.count_nonzero(matched) < options.min_agreeing:
                 return None
-            calm = matched * static
             squares = correlations * correlations
             fit = self._fit(anchor_to_frame, shifts_px, matched * squares / (1.02 - squares), static, turning)
             if fit is None:
                 return None
             anchor_to_frame = fit.anchor_to_frame
-            if fit.step_px < 0.3:
+            if fit.step_px < SETTLED_PX:
                 break
         else:
             return None
@@ -214,19 +179,16 @@ class Landmarks:
         count = np.count_nonzero(agreeing)
         if count < options.min_agreeing:
             return None
-        total = calm.sum()
-        consistency, flow = (
-            float(calm @ agreeing / total),
-            float(calm @ np.sqrt(fit.squared_px) / total) / self.layout.px_per_unit,
-        )
+        calm = matched * static / (matched @ static)
+        consistency, flow = float(calm @ agreeing), float(calm @ np.sqrt(fit.squared_px)) / self.layout.px_per_unit
         mismatch = 1 - float(correlations @ agreeing) / count
         error = math.hypot(fit.error * (1 + _BIAS_PER_MISMATCH * mismatch), _DRAG_PER_FLOW * flow * (1 - consistency))
         return Reading(
-            replace(fit, error=error), self.points,
-            self.cells, visible, matched, agreeing, correlations, amplitudes / self._contrast,
+            fit._replace(error=error), self.points, self.cells, visible, matched, agreeing, correlations, gains, calm,
             share=count / np.count_nonzero(visible),
             support=float(static @ agreeing / (static @ visible)),
             mismatch=mismatch,
             consistency=consistency,
             flow=flow,
+            span=span(self.points, agreeing, visible),
         )  # fmt: skip

@@ -64,7 +64,8 @@ class Tracker:
         self._elapsed_s = step_s if math.isfinite(step_s) else 0.0
         self.memory.since_added_s += self._elapsed_s
         self.memory.since_checked_s += self._elapsed_s
-        estimate = self._measure(self.anchors.prepare_frame(view))
+        glanced = self._track.glance(view, clock_s) if self._track else None
+        estimate = self._estimate(glanced, view) if glanced else self._measure(self.anchors.prepare_frame(view))
         if self._upkeep.changes:
             estimate, self._upkeep.changes = replace(estimate, changes=tuple(self._upkeep.changes)), []
         return estimate
@@ -82,6 +83,7 @@ class Tracker:
             return self._inspect(frame, followed, trusted)
         grounded = self._ground.by_rigidity(frame, trusted, self._clock_s, continuous=True)
         track.advance(grounded, verified=grounded is not trusted, continuous=grounded is trusted)
+        track.rely_on(grounded, view, self._clock_s, self._audit_at_s)
         return self._estimate(grounded, view)
 
     def _begin(self, frame: Prepared) -> Estimate:
@@ -99,8 +101,8 @@ class Tracker:
             self.memory.anchors.clear()
             self.memory.next_id, self._upkeep.changes, self._reason = 1, [], frame.flatness
             return Estimate(frame.view.size, self._reason)
-        exact = replace(itself.match, fit=replace(itself.match.fit, anchor_to_frame=IDENTITY))
-        return self._estimate(replace(itself, match=exact), frame.view)
+        exact = itself.match._replace(fit=itself.match.fit._replace(anchor_to_frame=IDENTITY))
+        return self._estimate(itself.rematched(exact), frame.view)
 
     def _wants_inspection(self, trusted: Sighting, view: View) -> bool:
         if not trusted.anchor.tied:
@@ -118,7 +120,7 @@ class Tracker:
         kept = trusted if trusted and trusted.anchor.tied and not (routine and self._upkeep.thin(trusted)) else None
         try:
             # An earlier doubt has stood until now, and is weighed afresh below.
-            kept = kept and replace(kept, match=replace(kept.match, doubt=0.0))
+            kept = kept and kept.undoubted()
             found = kept or self._locate(frame, followed, trusted if trusted and not trusted.anchor.tied else None)
             if found is None:
                 return self._lost(frame)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from estimators import fusion, sensor
 from estimators.anchors import Anchor, AnchorSet, Sighting
 from estimators.arrays import Array
-from estimators.audit import Audit, span
+from estimators.audit import Audit
 from estimators.fusion import AnchorChange
-from estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of
+from estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of, span
 from estimators.pacing import Allowance
 from estimators.prepared import Prepared
 from estimators.structure import field_under, orientation_field
@@ -64,7 +64,7 @@ class Upkeep:
             return None
         spanned = span(verdict.points, verdict.agreeing, verdict.textured) if verdict else 0.0
         if reading:
-            spanned = max(spanned, span(reading.points, reading.agreeing, reading.visible))
+            spanned = max(spanned, reading.span)
         usual = anchor.usual_span or spanned
         anchor.usual_span = usual + min(0.2, elapsed_s / _SPAN_MEMORY_S) * (spanned - usual)
         return min(1.0, spanned / max(usual, 1e-6))

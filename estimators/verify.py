@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,7 @@ _COARSE_CAUTION = 3.2
 _CLEAR_DIFFERENCE = 4
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     """A believed homography from an anchor to a frame, with the evidence for it."""
 
     method: str

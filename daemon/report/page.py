@@ -152,7 +152,7 @@ def report(results: Path, output: Path, boxes: Path | None) -> None:
             series.add(row)
             if steadiness and series.count > index:
                 steadiness.add(row, index)
-        except (KeyError, TypeError, ValueError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError):
             raise UserError(f"{results}: result {index + 1} is not as framedrift writes them") from None
     if not series.count:
         raise UserError(f"{results} holds no results")

@@ -15,7 +15,7 @@ from daemon.events import LONGEST_KNOCK_GAP_S, POSE_INTERVAL_S, Knocks
 from daemon.report.reading import Row
 from daemon.results import STATUSES
 from estimators.arrays import Array
-from estimators.geometry import corners_px, project
+from estimators.geometry import corners_px, project_few
 
 MEASURES = ("max_px", "x_px", "y_px", "error_px", "reprojection_px", "flow_residual_px")
 _UNTIMED_STEP_S = 3600
@@ -57,13 +57,9 @@ class Series:
                 self.changes.append(self._note(row, "anchor {anchor} {action}: {reason}".format(**row["detail"])))
             return
         time, pts, drift = row["time"], row["pts"], row["drift"]
-        at_s = (
-            datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
-            if time
-            else math.nan
-            if pts is None
-            else pts
-        )
+        at_s = math.nan if pts is None else pts
+        if time:
+            at_s = datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
         self._clock_s += at_s - self._last_s if at_s >= self._last_s else _UNTIMED_STEP_S
         self.dated &= bool(time)
         self.count += 1
@@ -93,10 +89,7 @@ class Series:
             self.changes.append(self._note(row, f"from anchor {self._anchor} to {row['anchor']['id']}"))
         self._anchor = row["anchor"]["id"]
         if self._clock_s - self._looked_at_s >= POSE_INTERVAL_S - 1e-3:
-            self._looked_at_s, here_px = (
-                self._clock_s,
-                project(np.array(row["H"], float), corners_px(tuple(row["size"]))),
-            )
+            self._looked_at_s, here_px = self._clock_s, project_few(row["H"], corners_px(tuple(row["size"])).tolist())
             if knock := self._knocks.seen(here_px, row["error_px"], self._clock_s, self._site):
                 if knock["within_s"] >= LONGEST_KNOCK_GAP_S:
                     self.steps.append(

@@ -1,0 +1,91 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from daemon.simulator.farm import noise
+from estimators.geometry import translation
+from estimators.glance import Glance
+from estimators.tracker import Tracker
+from estimators.view import View
+from tests.support import error_px, pose, shot, site, view
+
+FPS = 25
+
+
+@pytest.fixture
+def glances(monkeypatch):
+    """Whether each glance gave an answer."""
+    answered, read = [], Glance.read
+
+    def counted(*arguments):
+        answered.append((reading := read(*arguments)) is not None)
+        return reading
+
+    monkeypatch.setattr(Glance, "read", counted)
+    return answered
+
+
+def settled(picture=None, **sections):
+    tracker = Tracker(site(**sections))
+    for index in range(3):
+        tracker.update(view() if picture is None else picture, index / FPS)
+    return tracker
+
+
+@settings(max_examples=5)
+@given(st.floats(-2, 2), st.floats(-2, 2), st.floats(-0.2, 0.2))
+def test_glances_follow_a_sway_as_closely_as_full_readings(pan, tilt, roll):
+    trackers, errors_px = [settled(), settled(landmarks={"reading_interval_s": 0})], []
+    for index in range(3, 30):
+        aim = np.array([pan, tilt, roll]) * (1 - np.cos((index - 3) / 5)) / 2
+        frame = view(*aim)
+        found = [tracker.update(frame, index / FPS) for tracker in trackers]
+        errors_px.append([error_px(each.frame_to_reference_px, pose(*aim)) for each in found])
+        assert found[0].status == "TRACKING" and errors_px[-1][0] < max(0.1, found[0].error_px)
+    glanced, full = np.mean(errors_px, 0)
+    assert glanced < full + 0.02
+
+
+def test_most_calm_frames_are_glances_and_each_has_its_own_residuals(glances):
+    tracker = settled()
+    found = [tracker.update(view(index / 20), index / FPS) for index in range(3, 53)]
+    assert all(glances) and len(glances) >= 45
+    assert len({each.reprojection_px for each in found}) == len({each.flow_residual_px for each in found}) == 50
+    assert all(each.signals["flow_consistency"] > 0.9 and each.signals["coverage"] > 0.9 for each in found)
+
+
+@pytest.mark.parametrize(
+    "sections", [{"landmarks": {"reading_interval_s": 0}}, {"tracking": {"tolerance_px": 0.05}}], ids=["off", "strict"]
+)
+def test_there_are_none_when_turned_off_or_without_precision_to_spare(glances, sections):
+    assert settled(**sections).update(view(), 3 / FPS).reason is None and not glances
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"pan": 1}, {"pan": 30}, {"load": 0.3}, {"drops": True}, {"bend_px": 2}, {"wind_px": 2}, {"covered": True}],
+    ids=str,
+)
+def test_the_first_frame_of_any_change_gets_a_full_reading(glances, change):
+    settled().update(view(**change), 3 / FPS)
+    assert glances == [True, False]
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
+def test_a_flat_frame_shifts_no_patch_and_is_lost_all_the_same(level):
+    assert settled().update(View(np.full_like(view().luma, level)), 3 / FPS).frame_to_reference_px is None
+
+
+def test_a_jump_of_exactly_one_row_does_not_pass_a_glance(glances):
+    plant = noise(np.random.default_rng(0), (40, 40), 5)
+    world = 128 + 35 * np.tile(plant, (9, 20)) + 8 * noise(np.random.default_rng(1), (800, 360), 6)
+    before, after = (View(world[:, left : left + 640].clip(0, 255).astype(np.uint8)) for left in (40, 80))
+    found = settled(before).update(after, 3 / FPS)
+    assert glances == [True, False] and error_px(found.frame_to_reference_px, translation(40, 0)) < 0.2
+
+
+def test_a_change_of_resolution_is_seen_at_once():
+    found = settled().update(View.of(cv2.resize(shot(), (1280, 720))), 3 / FPS)
+    assert [each.reason for each in found.changes] == ["resolution"]
