@@ -40,14 +40,10 @@ def _pose(camera: Camera, epoch: Epoch, frame: Frame) -> Array | None:
     return Tracker(camera.site, deepcopy(epoch.memory)).update(frame.view, 0.0).frame_to_reference_px
 
 
-def _switch(camera: Camera, epoch: Epoch, why: str, old_to_new: Array | None) -> str:
+def _switch(camera: Camera, epoch: Epoch, why: str, take: Callable[[Epoch], None], old_to_new: Array | None) -> str:
     old = camera.epoch
     epoch.vouched, epoch.expected_id, epoch.named_id = True, None, camera.named_id
-    if why == "restore":  # it is on the disk already, whether or not that will take more
-        camera.take_up(epoch)
-        camera.save()
-    else:
-        camera.begin(epoch)
+    take(epoch)
     previous = old and (old.expected_id or old.reference_id)
     camera.announce(
         "REFERENCE_RESET", action=why, epoch=epoch.number, previous_reference_id=previous, H=matrix(old_to_new)
@@ -66,7 +62,7 @@ def reset(camera: Camera, present: Present) -> str:
     new_to_old = _pose(camera, old, frame) if old and not old.expected_id else None
     old_to_new = None if new_to_old is None else geometry.inverse(new_to_old)
     camera.save()
-    return _switch(camera, epoch, "reset", None if old_to_new is None else old_to_new / old_to_new[2, 2])
+    return _switch(camera, epoch, "reset", camera.begin, None if old_to_new is None else old_to_new / old_to_new[2, 2])
 
 
 def revert(camera: Camera, present: Present) -> str:
@@ -76,7 +72,7 @@ def revert(camera: Camera, present: Present) -> str:
     if not earlier:
         raise UserError("there is no earlier epoch")
     camera.save()
-    return _switch(camera, earlier, "revert", None)
+    return _switch(camera, earlier, "revert", camera.begin, None)
 
 
 def acknowledge(camera: Camera, present: Present) -> str:
@@ -135,7 +131,9 @@ def restore(camera: Camera, present: Present) -> str:
     camera.store = store.Store(folder)
     epoch = camera.store.load()
     assert epoch
-    return _switch(camera, epoch, "restore", None)
+    done = _switch(camera, epoch, "restore", camera.take_up, None)  # it is on the disk, whether or not more will fit
+    camera.save()
+    return done
 
 
 ACTIONS: dict[str, Callable[..., str]] = {each.__name__: each for each in (reset, revert, acknowledge, tie, restore)}

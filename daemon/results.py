@@ -16,12 +16,9 @@ from daemon.sources.frame import Frame
 from daemon.state.epoch import Epoch
 from estimators.anchors import Sighting
 from estimators.arrays import Array
-from estimators.fusion import Estimate
+from estimators.fusion import SIGNALS, Estimate
 from estimators.geometry import inverse, project
 
-SIGNALS = ("phase_response", "inlier_ratio", "flow_consistency", "coverage", "photometric")
-FLAGS = ("dirty_lens", "rolling_shutter", "low_coverage", "light_change", "infrared")
-STATUSES = ("TRACKING", "DEGRADED", "TRACK_LOST")
 REASONS = {
     "no_frames": "No pictures are coming. Check the camera's power, cable and password.",
     "dark": "The picture is too dark to measure. At night that is normal.",
@@ -35,6 +32,8 @@ REASONS = {
     "stopped": "The daemon has stopped.",
 }
 
+_DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
+
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
@@ -46,9 +45,6 @@ def iso(moment: datetime | None = None) -> str:
 def matrix(homography: Array | None) -> list[list[float]] | None:
     """Rounded to well under a thousandth of a pixel, and without negative zeros."""
     return None if homography is None else (np.rint(homography * _DIGITS) / _DIGITS + 0.0).tolist()
-
-
-_DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
 
 
 def rounded(value: float | None) -> float | None:

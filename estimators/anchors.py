@@ -6,15 +6,14 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 
-import cv2
 import numpy as np
 
-from estimators import sensor
+from estimators import masks, sensor
 from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, corners, distance, inverse, project, same_aspect, through, to_pixels
+from estimators.geometry import IDENTITY, corners, distance, inverse, project, same_aspect, through
 from estimators.landmarks import FIRST_UNREST, cell_of, first_unrest, grid
 from estimators.prepared import Prepared
-from estimators.settings import Outline, Settings
+from estimators.settings import Settings
 from estimators.verify import Match
 from estimators.view import View
 
@@ -126,16 +125,12 @@ class AnchorSet:
         return self._prepared[anchor]
 
     def _on_sensor(self, size: Size) -> Array:
-        drawn = _drawn(self.settings.masks.sensor, size, IDENTITY, size)
-        if not self.settings.quality.find_captions:
-            return drawn
-        return np.asarray(drawn | sensor.evidence_mask(self.memory.sensor_evidence, size))
+        return masks.on_sensor(self.settings, self.memory.sensor_evidence, size)
 
     def _ignored_in(self, anchor: Anchor, size: Size) -> Array:
-        masks, ignored = self.settings.masks, self._on_sensor(size)
-        draw = partial(_drawn, source=self.reference.view.size, to_target=inverse(anchor.to_reference), target=size)
+        ignored = self._on_sensor(size)
         if anchor.tied:
-            ignored |= draw(masks.scene) | (~draw(masks.include) if masks.include else 0)
+            ignored |= masks.in_scene(self.settings.masks, self.reference.view.size, inverse(anchor.to_reference), size)
         return ignored
 
     def learn_sensor(self, evidence: Array) -> None:
@@ -214,12 +209,3 @@ class AnchorSet:
                 anchor.to_reference = blend([anchor.to_reference, measured], [1 - pull, pull], anchor.view.size)
                 anchor.error = min(anchor.error, math.sqrt((1 - pull) * anchor.error**2 + pull * error**2))
         return newly_tied
-
-
-def _drawn(outlines: list[Outline], source: Size, to_target: Array, target: Size) -> Array:
-    """Polygons in fractions of a source picture, filled on a target picture."""
-    mask = np.zeros(target[::-1], np.uint8)
-    for outline in outlines:
-        points = (np.array(outline) - 0.5) * np.array(source) * (2 / max(source))
-        cv2.fillPoly(mask, [np.rint(project(to_pixels(target) @ to_target, points)).astype(np.int32)], (255,))
-    return mask

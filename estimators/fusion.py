@@ -14,6 +14,11 @@ from estimators.settings import Settings, Thresholds
 
 Grade = Literal["high", "medium", "low", "none"]
 _STATUS = {"high": "TRACKING", "medium": "DEGRADED", "low": "DEGRADED", "none": "TRACK_LOST"}
+STATUSES = tuple(dict.fromkeys(_STATUS.values()))
+SIGNALS = ("phase_response", "inlier_ratio", "flow_consistency", "coverage", "photometric")
+FLAWS = ("dirty_lens", "rolling_shutter", "low_coverage")
+"""A frame with one of these is never graded high, and never becomes an anchor."""
+FLAGS = (*FLAWS, "light_change", "infrared")
 _TAIL = 3
 ANCHOR_REASONS = (
     "first_frame", "shift", "valid_area", "resolution", "inlier_ratio", "light", "daily_check", "age",
@@ -71,8 +76,7 @@ def flags(audit: Audit, coverage: float | None, thresholds: Thresholds) -> tuple
 
 
 def flawed(raised: tuple[str, ...]) -> bool:
-    """Such a frame is never graded high, and never becomes an anchor."""
-    return not {"dirty_lens", "rolling_shutter", "low_coverage"}.isdisjoint(raised)
+    return any(flag in FLAWS for flag in raised)
 
 
 def grade(

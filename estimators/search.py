@@ -106,8 +106,11 @@ class Search:
         contested = unbroken and bool(list(verify.rivals(anchor, frame, pose)))
         verdict = best = verify.judge(anchor, frame, pose, expected=True) if contested or dissent is not None else None
         if best and dissent is not None:
-            with suppress(*[verify.Conflict] * unbroken):
+            try:
                 best = verify.contest(best, verify.judge(anchor, frame, dissent), anchor)
+            except verify.Conflict:
+                if not unbroken:
+                    raise
         if best and contested:
             with suppress(verify.Conflict):
                 best = verify.outlast_rivals(anchor, frame, best)

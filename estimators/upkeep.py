@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from estimators import fusion, sensor
 from estimators.anchors import Anchor, AnchorSet, Sighting
 from estimators.arrays import Array
@@ -75,7 +77,8 @@ class Upkeep:
         before, now, size = anchor.view.thumbnail, frame.view.thumbnail, size_of(anchor.view.thumbnail)
         moved = sighting.shift * px_per_unit(size) > _TELLING_MOVE_PX
         if moved and before.shape == now.shape and anchor.settings.quality.find_captions:
-            aligned = field_under(now, frame.coarse_usable | 255, sighting.match.fit.anchor_to_frame, size)
+            # Unmasked fields, so that what was wrongly masked can be seen to move.
+            aligned = field_under(now, np.full_like(now, 255), sighting.match.fit.anchor_to_frame, size)
             evidence = self._anchors.memory.sensor_evidence
             self._anchors.learn_sensor(
                 sensor.stayed_put(evidence, orientation_field(before), orientation_field(now), aligned)

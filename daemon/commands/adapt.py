@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from daemon.commands.progress import progress
+from daemon.commands.sampling import sample
 from daemon.config.loading import load_for_footage
 from daemon.errors import UserError
 from daemon.network import Network
 from daemon.outputs.files import replacing
-from daemon.sources.sampling import sample
 
 _FRAMES = 400
 

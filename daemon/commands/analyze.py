@@ -19,11 +19,14 @@ from daemon.network import Network
 from daemon.outputs.files import Csv, JsonLines, replacing
 from daemon.outputs.footage import VIDEO_SUFFIXES, RectifiedFolder, RectifiedVideo
 from daemon.results import Result
+from daemon.sources.folder import SUFFIXES
 from daemon.sources.opening import open_footage
 from daemon.state import history
 from daemon.state.lock import locked
 from daemon.state.store import Store
-from estimators.fusion import flawed
+from estimators.fusion import Estimate, flawed
+
+_NOT_RESULTS = (*SUFFIXES, *VIDEO_SUFFIXES, ".xlsx", ".xls", ".ods", ".html")
 
 
 class Summary(Output):
@@ -40,15 +43,13 @@ class Summary(Output):
             self._reasons[estimate.reason] += 1
         elif estimate.drift:
             if estimate.status == "DEGRADED":
-                wide = (estimate.error_px or 0) > self._tolerance_px
-                self._doubts[
-                    "error_px over the tolerance"
-                    if wide
-                    else estimate.flags[0]
-                    if flawed(estimate.flags)
-                    else "a weak signal"
-                ] += 1
+                self._doubts[self._doubt(estimate)] += 1
             self._max_drift_px = max(self._max_drift_px, estimate.drift.max_px)
+
+    def _doubt(self, estimate: Estimate) -> str:
+        if (estimate.error_px or 0) > self._tolerance_px:
+            return "error_px over the tolerance"
+        return estimate.flags[0] if flawed(estimate.flags) else "a weak signal"
 
     def __str__(self) -> str:
         def listed(counts: Counter[str], why: dict[str, str]) -> str:
@@ -73,18 +74,7 @@ def analyze(
     footage, summary = open_footage(source, site.source.zone), Summary(site.tracking.tolerance_px)
     if state and (state / history.FILE).exists():
         raise UserError(f"{state} belongs to a daemon; give --state a folder of its own")
-    if output and output.suffix.lower() in (
-        ".jpg",
-        ".jpeg",
-        ".png",
-        ".tif",
-        ".tiff",
-        ".xlsx",
-        ".xls",
-        ".ods",
-        ".html",
-        *VIDEO_SUFFIXES,
-    ):
+    if output and output.suffix.lower() in _NOT_RESULTS:
         raise UserError("--output takes the results as .jsonl or .csv; see also --rectified, and `framedrift report`")
     with ExitStack() as stack:
         store = None

@@ -18,10 +18,10 @@ import numpy as np
 import yaml
 
 from daemon.commands.progress import progress
+from daemon.commands.sampling import sample
 from daemon.config.document import merged
 from daemon.config.loading import load_for_footage
 from daemon.errors import UserError
-from daemon.sources.sampling import sample
 from estimators import geometry, sensor
 from estimators.arrays import Array
 from estimators.fusion import Estimate

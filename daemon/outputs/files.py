@@ -12,7 +12,8 @@ from typing import Any, TextIO
 from daemon.errors import UserError, cause
 from daemon.logs import log
 from daemon.loop import Output
-from daemon.results import SIGNALS, Result, to_json
+from daemon.results import Result, to_json
+from estimators.fusion import SIGNALS
 
 _PLAIN = (
     "seq", "time", "time_source", "pts", "file", "status", "grade", "confidence", "reason", "error_px", "valid_ratio",

@@ -19,6 +19,7 @@ from daemon.results import Result
 from estimators.arrays import Array, Size
 
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
+_ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
 
 
 class RectifiedFolder(Output):
@@ -58,6 +59,7 @@ class RectifiedVideo(Output):
             self._size = width - width % 2, height - height % 2  # as H.264 needs
             self._stream = self._container.add_stream("libx264", self._rate, {"crf": "18", "preset": "superfast"})
             self._stream.width, self._stream.height, self._stream.pix_fmt = *self._size, "yuv420p"
+            self._stream.thread_type, self._stream.thread_count = "FRAME", _ENCODER_THREADS
         if self._stream is None:
             self._waiting += 1
             return
@@ -76,7 +78,8 @@ class RectifiedVideo(Output):
 
     def _encode(self, picture: Array) -> None:
         assert self._stream
-        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(picture, format="bgr24")))
+        planes: Array = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)  # faster than leaving it to FFmpeg
+        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
 
     def close(self) -> None:
         if self._stream:

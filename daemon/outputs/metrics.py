@@ -17,8 +17,8 @@ from daemon import events
 from daemon.config import site
 from daemon.loop import Output
 from daemon.outputs.serving import Reply, Server
-from daemon.results import FLAGS, REASONS, STATUSES, Event, Result
-from estimators.fusion import ANCHOR_REASONS, Estimate
+from daemon.results import REASONS, Event, Result
+from estimators.fusion import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
 
 if TYPE_CHECKING:
     from daemon.service import Service

@@ -53,22 +53,20 @@ class Mqtt(Output):
 
     def _connect(self) -> None:
         """A new client, since an old one would replay its stale queue. Its fixed id makes the broker drop the old."""
-        self._subscribed_at_s, self._remembered = math.inf, None  # type: float, str | None
+        self._subscribed_at_s = math.inf
+        self._remembered: str | None = None
         self._unsent: deque[MQTTMessageInfo] = deque()
         self._in_flight: deque[tuple[int, MQTTMessageInfo]] = deque()
         self._state: MQTTMessageInfo | None = None
-        self._state_at_s, self._state_of = -math.inf, None  # type: float, tuple[Any, ...] | None
+        self._state_at_s = -math.inf
+        self._state_of: tuple[Any, ...] | None = None
         self._announce = self._accepted = self._broken = self._open = False
         self._answered_at_s = time.monotonic()
         self._client = client = client_for(
             self._options, self._password, f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
         )
-        client.on_connect, client.on_message, client.on_subscribe = (
-            self._on_connect,
-            self._on_message,
-            self._on_subscribe,
-        )
-        client.on_disconnect = self._on_disconnect
+        client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+        client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_connect_fail = lambda *_: log.warning("%s", explain(sys.exc_info()[1], self._options))
         client.max_queued_messages_set(2 * _MAX_UNSENT)
         client.will_set(f"{self._root}/availability", "offline", qos=1, retain=True)
@@ -127,18 +125,11 @@ class Mqtt(Output):
         last = self._published
         if last is None or _gist(last) != _gist(result) or last.estimate.flags != result.estimate.flags:
             return True
-        before, now, size = (
-            last.estimate.frame_to_reference_px,
-            result.estimate.frame_to_reference_px,
-            result.estimate.size,
-        )
-        moved = (
-            before is not None
-            and now is not None
-            and size
-            and distance(before, now, corners_px(size)) > self._options.change_px
-        )
-        return bool(moved) or result.frame.clock_s - last.frame.clock_s >= self._options.heartbeat_s
+        before, now = last.estimate.frame_to_reference_px, result.estimate.frame_to_reference_px
+        size, least_px = result.estimate.size, self._options.change_px
+        if before is not None and now is not None and size and distance(before, now, corners_px(size)) > least_px:
+            return True
+        return result.frame.clock_s - last.frame.clock_s >= self._options.heartbeat_s
 
     def tick(self) -> None:
         now_s = time.monotonic()

@@ -17,8 +17,9 @@ from daemon.outputs.files import replacing
 from daemon.report import reading
 from daemon.report.boxes import Steadiness
 from daemon.report.series import Note, Series
-from daemon.results import REASONS, STATUSES
+from daemon.results import REASONS
 from estimators.arrays import Array
+from estimators.fusion import STATUSES
 
 _WIDTH, _HEIGHT = 1000, 100
 _MAX_NOTES = 200

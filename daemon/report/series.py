@@ -13,8 +13,8 @@ import numpy as np
 from daemon.config.site import Site
 from daemon.events import LONGEST_KNOCK_GAP_S, POSE_INTERVAL_S, Knocks
 from daemon.report.reading import Row
-from daemon.results import STATUSES
 from estimators.arrays import Array
+from estimators.fusion import STATUSES
 from estimators.geometry import corners_px, project_few
 
 MEASURES = ("max_px", "x_px", "y_px", "error_px", "reprojection_px", "flow_residual_px")

@@ -15,6 +15,7 @@ from daemon.sources.frame import Frame
 from daemon.sources.pictures import OutOfLimits, Tags, Unreadable, decode, read_bytes, taken_at
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+_UNREAD_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".heif", ".webp")
 MASK_FOLDER = "valid-masks"
 _STRAY = (".", "@", "$", "__MACOSX", MASK_FOLDER)
 _LEAST_STEP_S = 60.0
@@ -22,13 +23,13 @@ _UNTIMED_STEP_S = 3600.0
 _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 
-def picture_names(root: Path) -> list[str]:
+def picture_names(root: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
     """Relative names of the pictures, subfolders included, unsorted. Hidden files and thumbnail folders are not."""
     names = []
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = [name for name in subfolders if not name.startswith(_STRAY)]
         inside = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        names += [inside + name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(_STRAY)]
+        names += [inside + name for name in files if name.lower().endswith(suffixes) and not name.startswith(_STRAY)]
     return names
 
 
@@ -78,6 +79,10 @@ class Folder:
 
     def __init__(self, root: Path, zone: tzinfo | None) -> None:
         self._root, self._zone, self._names = root, zone, in_order(picture_names(root))
+        if self._names and (unread := picture_names(root, _UNREAD_SUFFIXES)):
+            log.warning(
+                "left out for their kind: %s and %d more; save them as JPEG or PNG", min(unread), len(unread) - 1
+            )
         if not self._names:
             raise UserError(f"{root} holds no pictures ({', '.join(SUFFIXES)})")
         self.count: int | None = len(self._names)

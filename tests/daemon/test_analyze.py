@@ -65,6 +65,11 @@ def test_a_folder_is_read_as_cameras_write_it(tmp_path):
     assert [round(each["drift"]["x_px"]) for each in results] == [0, 1, 2, 3, 4]
 
 
+def test_pictures_of_another_kind_are_not_left_out_silently(tmp_path):
+    (write_pictures(tmp_path, [0]) / "img2.HEIC").write_bytes(b"from a phone")
+    assert "img2.HEIC" in run("analyze", tmp_path).stderr
+
+
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
