@@ -226,8 +226,9 @@ class Prometheus(Part):
             ]
         )
 
-    def query(self, expression: str) -> list[dict[str, Any]]:
-        reply = requests.post(f"http://127.0.0.1:{self.port}/api/v1/query", {"query": expression}, timeout=10)
+    def query(self, expression: str, at_s: float | None = None) -> list[dict[str, Any]]:
+        form = {"query": expression, "time": at_s}
+        reply = requests.post(f"http://127.0.0.1:{self.port}/api/v1/query", form, timeout=10)
         if reply.status_code == 400:
             raise ValueError(reply.text)
         reply.raise_for_status()

@@ -6,10 +6,15 @@ from hypothesis import settings
 from benchmarks import rig
 from benchmarks.scenarios import encode
 from daemon.config.site import Mqtt
-from tests.support import SIZE, shot
+from tests.support import SIZE, lens, shot
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _same_grain_in_any_order():
+    lens.cache_clear()
 
 
 @pytest.fixture

@@ -80,9 +80,7 @@ class Folder:
     def __init__(self, root: Path, zone: tzinfo | None) -> None:
         self._root, self._zone, self._names = root, zone, in_order(picture_names(root))
         if self._names and (unread := picture_names(root, _UNREAD_SUFFIXES)):
-            log.warning(
-                "left out for their kind: %s and %d more; save them as JPEG or PNG", min(unread), len(unread) - 1
-            )
+            log.warning("only JPEG, PNG and TIFF are read; left out: %s (%d in all)", min(unread), len(unread))
         if not self._names:
             raise UserError(f"{root} holds no pictures ({', '.join(SUFFIXES)})")
         self.count: int | None = len(self._names)

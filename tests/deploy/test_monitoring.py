@@ -78,7 +78,7 @@ def test_an_agent_behind_nat_pushes_to_the_centre(daemon, parts, tmp_path):
 
 def test_the_fleet_queries_are_right_for_200_cameras(daemon, parts, tmp_path):
     daemon.start()
-    daemon.tracking()
+    until(lambda: daemon.metric("mqtt_connected") and daemon.metric("drift_pixels") is not None)
     real = [line for line in daemon.scrape().splitlines() if line.startswith("framedrift")]
     daemon.kill()
     troubles = {
@@ -102,13 +102,14 @@ def test_the_fleet_queries_are_right_for_200_cameras(daemon, parts, tmp_path):
         Server(f"127.0.0.1:{port}", "fleet", lambda *_: Reply("".join(lines).encode(), "text/plain; version=0.0.4"))
     ):
         prometheus.start(shipped("prometheus.yml", tmp_path, port))
-        until(lambda: prometheus.query("framedrift_source_up"))
-        counts = {title: int(prometheus.query(queries[0])[0]["value"][1]) for title, queries in list(fleet.items())[:6]}
+        # One moment for all the queries, since on a busy machine a later scrape may time out.
+        at_s = until(lambda: prometheus.query("framedrift_source_up"))[0]["value"][0]
+        counts = [int(prometheus.query(queries[0], at_s)[0]["value"][1]) for queries in list(fleet.values())[:6]]
         needs = {
             (each["metric"]["site"], each["metric"]["camera"]): int(each["value"][1])
-            for each in prometheus.query(fleet["Cameras, worst first"][0])
+            for each in prometheus.query(fleet["Cameras, worst first"][0], at_s)
         }
-    assert list(counts.values()) == [200, 10, 20, 10, 10, 0]
+    assert counts == [200, 10, 20, 10, 10, 0]
     assert len(needs) == 200 and [needs["site-7", str(number)] for number in range(6)] == [0, 5, 4, 3, 2, 0]
 
 
