@@ -25,12 +25,12 @@ from estimators.geometry import (
 )
 from estimators.prepared import Prepared
 from estimators.settings import Settings
+from estimators.structure import LOOSE
 from estimators.view import View, fitted, resized
 
 Method = Literal["auto", "features", "phase", "cnn"]
 _SIFT_PX = 1280
 _UNSEEN_ROLL_DEG = 1.0
-_LOOSE = 0.02
 _LEAST_WHOLE_PICTURE_PX = 300
 _UNKNOWN_CAMERA = 2.0  # with no prior and no history, fits come out this much worse than they look
 
@@ -88,12 +88,10 @@ def _by_network(a: View, b: View, settings: Settings, model: ensemble.Model | No
 
 
 def _guesses(a: Prepared, b: Prepared, model: ensemble.Model | None) -> Iterator[tuple[str, Array]]:
-    for find in (
-        lambda: _by_features(a.view, b.view, a.settings),
-        lambda: _by_network(a.view, b.view, a.settings, model),
-    ):
-        if guess := find():  # type: ignore[no-untyped-call]
-            yield guess.method, guess.a_to_b
+    if guess := _by_features(a.view, b.view, a.settings):
+        yield guess.method, guess.a_to_b
+    if guess := _by_network(a.view, b.view, a.settings, model):
+        yield guess.method, guess.a_to_b
     for found in search.swept(a, b, [IDENTITY], search.MIN_DEVIATIONS):
         yield "structure", found
     for found in search.swept(a, b, b.rolls, search.MIN_DEVIATIONS):
@@ -104,7 +102,7 @@ def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) ->
     """Any homography; but where that is loose, as on a bare horizon, a turn of one camera if one fits."""
     fixed, moving = Prepared(a, settings), Prepared(b, settings)
     free = _verified(fixed, moving, _guesses(fixed, moving, model))
-    if free is None or free.error < _LOOSE or a.size != b.size or max(a.size) < _LEAST_WHOLE_PICTURE_PX:
+    if free is None or free.error < LOOSE or a.size != b.size or max(a.size) < _LEAST_WHOLE_PICTURE_PX:
         return free
     fixed.turning = moving.turning = True
     turned = _verified(fixed, moving, search.proposals(fixed, moving))
@@ -113,15 +111,11 @@ def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) ->
 
 def _verified(fixed: Prepared, moving: Prepared, guesses: Iterator[tuple[str, Array]]) -> _Guess | None:
     """The first guess that verifies strongly, else the strongest. Raises `verify.Conflict`."""
-    verified = []
-    for method, guess in guesses:
-        if verdict := verify.judge(fixed, moving, guess, expected=method != "structure"):
-            verified.append((verdict, method))
-            if not verdict.weak:
-                break
-    if not verified:
+    judged = ((method, verify.judge(fixed, moving, guess, expected=method != "structure")) for method, guess in guesses)
+    found = search.strongest(judged, lambda verdict: not verdict.weak)
+    if found is None:
         return None
-    verdict, method = max(verified, key=lambda each: each[0].strength)
+    method, verdict = found
     match = verify.polish(fixed, moving, verify.outlast_rivals(fixed, moving, verdict), method)
     a_to_b, error = match.fit.anchor_to_frame, match.fit.error
     # Patches of the softer picture are better found in the sharper one than the other way round.

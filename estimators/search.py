@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -46,6 +46,19 @@ def proposals(anchor: Prepared, frame: Prepared) -> Iterator[tuple[str, Array]]:
         yield "structure", guess
 
 
+def strongest(
+    judged: Iterable[tuple[str, Verdict | None]], will_do: Callable[[Verdict], bool]
+) -> tuple[str, Verdict] | None:
+    """The strongest verdict and its method, looking no further once that `will_do`."""
+    best = None
+    for method, verdict in judged:
+        if verdict and (best is None or verdict.strength > best[1].strength):
+            best = method, verdict
+            if will_do(verdict):
+                break
+    return best
+
+
 class Search:
     def __init__(self, anchors: AnchorSet, model: ensemble.Model | None) -> None:
         self._anchors, self._settings = anchors, anchors.settings
@@ -62,10 +75,8 @@ class Search:
         return self.sighting(anchor, verify.polish(self._anchors.prepared(anchor), frame, verdict, method, guess))
 
     def _anywhere(self, anchor: Prepared, frame: Prepared) -> tuple[str, Verdict] | None:
-        for method, guess in proposals(anchor, frame):
-            if verdict := verify.judge(anchor, frame, guess):
-                return method, verdict
-        return None
+        judged = ((method, verify.judge(anchor, frame, guess)) for method, guess in proposals(anchor, frame))
+        return strongest(judged, lambda verdict: not verdict.loose)
 
     def find(
         self, frame: Prepared, near: list[Anchor], far: list[Anchor], pose: Array, clock_s: float
@@ -80,10 +91,13 @@ class Search:
         for anchor in far:
             prepared = self._anchors.prepared(anchor)
             if found := self._anywhere(prepared, frame):
-                return self.polished(anchor, frame, verify.outlast_rivals(prepared, frame, found[1]), found[0])
+                method, verdict = found
+                if verdict.loose and (wider := self._fall_back(anchor, frame, clock_s, verdict.strength)):
+                    return wider
+                return self.polished(anchor, frame, verify.outlast_rivals(prepared, frame, verdict), method)
         return self._fall_back(far[0], frame, clock_s) if far else None
 
-    def _fall_back(self, anchor: Anchor, frame: Prepared, clock_s: float) -> Sighting | None:
+    def _fall_back(self, anchor: Anchor, frame: Prepared, clock_s: float, to_beat: float = 0.0) -> Sighting | None:
         if self._model is None or not self._fallbacks.take(clock_s):
             return None
         self.fallback_runs += 1
@@ -92,7 +106,7 @@ class Search:
             return None
         prepared = self._anchors.prepared(anchor)
         verdict = verify.judge(prepared, frame, proposal.anchor_to_frame)
-        if verdict is None:
+        if verdict is None or verdict.strength <= to_beat:
             return None
         found = self.polished(anchor, frame, verify.outlast_rivals(prepared, frame, verdict), "cnn")
         return found.doubted(_DOUBT_PER_SPREAD * proposal.spread)

@@ -17,6 +17,8 @@ from estimators.fit import Fit, Layout, refit
 from estimators.geometry import lengths, plausible, project, px_per_unit, size_of, to_units, warp
 from estimators.settings import Structure
 
+LOOSE = 0.02
+"""A corner error, in units."""
 _TILE_COUNT = 100
 _REACH_PX = 10
 _GATE_PX = 1.5
@@ -62,6 +64,11 @@ class Verdict:
     def weak(self) -> bool:
         """Support this small may be the housing, dirt or a codec's block grid, while the scene is elsewhere."""
         return self.strength < 0.12 * len(self.points)
+
+    @property
+    def loose(self) -> bool:
+        """The support leaves the corners open. A guess that is wrong elsewhere can lock on to one part like this."""
+        return self.fit.error > LOOSE
 
 
 class Tiles:

@@ -47,10 +47,11 @@ def judge(anchor: Prepared, frame: Prepared, guess: Array, expected: bool = Fals
     if verdict is None and expected and anchor.view.thumbnail.size < anchor.view.small.size / 2:
         # Where fog, glare or grain has taken the fine detail, the outlines may be left.
         verdict = _judge(anchor, anchor.coarse_tiles, frame.view.thumbnail, frame.coarse_usable, guess, expected)
-    if verdict and frame.detail < anchor.settings.quality.min_detail:
-        # With no scene in it, a picture still matches itself by the sensor's own fixed pattern.
+    if verdict and verdict.weak and frame.detail < anchor.settings.quality.min_detail:
+        # With no scene in it, a picture still matches by the sensor's fixed pattern, and by the shading of its lens.
         moved = distance(verdict.fit.anchor_to_frame, IDENTITY, verdict.points[verdict.agreeing])
-        return None if moved * px_per_unit(anchor.tiles.size) < 0.3 and verdict.weak else verdict
+        in_outline = verdict.points is not anchor.tiles.points
+        return None if in_outline or moved * px_per_unit(anchor.tiles.size) < 0.3 else verdict
     return verdict
 
 

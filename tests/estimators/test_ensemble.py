@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from daemon.network import Network
+from daemon.simulator.camera import Conditions, SimulatedCamera
 from estimators import ensemble, geometry
 from estimators.aggregates import aggregate
 from estimators.settings import Aggregate, Ensemble
 from estimators.tracker import Tracker
+from estimators.view import View
 from tests.support import SIZE, error_px, pose, site, view
 
 NAMES = get_args(Aggregate)
@@ -103,3 +105,15 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
     elsewhere = view(load=1)
     assert all(tracker.update(elsewhere, 1 + step / 2).reason == "no_match" for step in range(240))
     assert 2 <= tracker.search.fallback_runs <= 2 + 120 / 30
+
+
+@pytest.mark.parametrize(
+    ("seed", "turn", "zoom"), [(65, (-91.0, 85.4, -8.24), 1.115), (213, (-13.8, -32.0, -0.64), 1.182)]
+)
+def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, turn, zoom):
+    size, tracker = (1280, 720), Tracker(site(), model=Network())
+    camera = SimulatedCamera(size, seed)
+    tracker.update(View.of(camera.shoot(Conditions())), 0)
+    moved = camera.turn(*turn) @ geometry.in_pixels(np.diag([zoom, zoom, 1]), size, size)
+    found = tracker.update(View.of(camera.shoot(Conditions(moved, infrared=True, grain=6))), 3600)
+    assert error_px(found.frame_to_reference_px, moved, size) < 3
