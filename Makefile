@@ -3,7 +3,7 @@ VENV := .venv
 PIP := $(VENV)/bin/pip install --quiet --constraint requirements.lock
 RUN := $(VENV)/bin/python
 
-.PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm
+.PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm test-systemd
 
 help:  ## This list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -57,6 +57,10 @@ test-oldest: tools  ## The tests on the oldest supported set (OLDEST=python3.10)
 
 test-arm: $(VENV)/.dev  ## The same answers from aarch64 wheels under qemu-user
 	sh tests/arm.sh $(RUN)
+
+test-systemd: $(VENV)/.dev tools  ## As root: the installed service under systemd, in a container
+	@sh deploy/need.sh debootstrap systemd-container
+	$(RUN) -m pytest tests/deploy/booted.py
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh deploy/need.sh python3-venv
