@@ -78,8 +78,10 @@ def main(
             assert frame.view
             for method, measure in running.items():
                 answer = measure(frame)
-                for score in (totals[method], *[alone] * (method == "framedrift")) if index else ():
-                    score.add(answer, truth, frame.view.size)
+                if index:  # the first frame is the reference
+                    totals[method].add(answer, truth, frame.view.size)
+                if index and method == "framedrift":
+                    alone.add(answer, truth, frame.view.size)
         return [name, *alone.row()]
 
     print_table(("framedrift on", *COLUMNS), (ours(name, clip) for name, clip in clips.items()))

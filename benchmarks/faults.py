@@ -14,8 +14,11 @@ from benchmarks.scenarios import encode
 from benchmarks.scoring import print_table
 from daemon.config.site import Mqtt
 from daemon.simulator.camera import Conditions, SimulatedCamera
+from estimators.arrays import Size
+from estimators.view import resized
 
 _LASTING_S = 12
+_SMALLER = 640, 360
 Action = Callable[[], object]
 
 
@@ -26,10 +29,14 @@ def _seconds(*steps: Action) -> str:
     return f"{time.monotonic() - started_s:.1f}"
 
 
-def rows(folder: Path, camera: rig.RtspServer, broker: rig.Broker, daemon: rig.Daemon) -> Iterator[list[str]]:
+def _clip(folder: Path, size: Size) -> Path:
     lens = SimulatedCamera((1280, 720))
-    encode((lens.shoot(Conditions()) for _ in range(20)), folder / "short.mp4", lens.size, 10)
-    clip = rig.repeat(folder / "short.mp4", folder / "long.mp4", 200)
+    encode((resized(lens.shoot(Conditions()), size) for _ in range(20)), folder / "short.mp4", size, 10)
+    return rig.repeat(folder / "short.mp4", folder / f"{size[0]}.mp4", 200)
+
+
+def rows(folder: Path, camera: rig.RtspServer, broker: rig.Broker, daemon: rig.Daemon) -> Iterator[list[str]]:
+    clip, smaller = _clip(folder, (1280, 720)), _clip(folder, _SMALLER)
     camera.start(clip, "--password", "right")
     broker.start()
     daemon.configure(source={"url": camera.url, "username": "viewer", "password": "right"}, mqtt={"port": broker.port})
@@ -46,30 +53,36 @@ def rows(folder: Path, camera: rig.RtspServer, broker: rig.Broker, daemon: rig.D
         def mended() -> None:
             camera.start(clip, "--password", "right")
 
+        def shrunk() -> None:
+            subscriber.next("state", size=list(_SMALLER), status="TRACKING", reference_id=reference_id)
+
+        def resumed() -> None:
+            subscriber.next("result", status="TRACKING", reference_id=reference_id)
+
+        def gone() -> None:
+            assert daemon.process
+            daemon.process.wait()
+            rig.until(lambda: subscriber.heard["availability"][-1] == "offline")
+
+        def boot_alone() -> None:
+            broker.stop()
+            daemon.start()
+
         faults: dict[str, tuple[Action, Action, Action]] = {
             "camera killed": (camera.kill, lost, mended),
             "camera frozen": (lambda: camera.send(signal.SIGSTOP), lost, lambda: camera.send(signal.SIGCONT)),
             "password refused": (lambda: camera.start(clip, "--password", "other"), lost, mended),
+            "every packet lost": (lambda: camera.start(clip, "--password", "right", "--loss", "1"), lost, mended),
+            "resolution changed": (lambda: camera.start(smaller, "--password", "right"), shrunk, mended),
+            "broker down at boot": (boot_alone, cut_off, broker.start),
             "broker restarted": (broker.stop, cut_off, broker.start),
             "broker frozen": (lambda: broker.send(signal.SIGSTOP), cut_off, lambda: broker.send(signal.SIGCONT)),
         }
         for name, (begin, noticed, end) in faults.items():
             told_s = _seconds(begin, noticed)
             time.sleep(max(0, _LASTING_S - float(told_s)))
-            yield [
-                name,
-                told_s,
-                _seconds(end, lambda: subscriber.next("result", status="TRACKING", reference_id=reference_id)),
-            ]
-        yield [
-            "SIGTERM, to `offline` and exit",
-            _seconds(
-                lambda: daemon.send(signal.SIGTERM),
-                lambda: daemon.process and daemon.process.wait(),
-                lambda: rig.until(lambda: subscriber.heard["availability"][-1] == "offline"),
-            ),
-            "",
-        ]
+            yield [name, told_s, _seconds(end, resumed)]
+        yield ["SIGTERM, to `offline` and exit", _seconds(lambda: daemon.send(signal.SIGTERM), gone), ""]
 
 
 def main() -> None:

@@ -80,19 +80,25 @@ def aggregates(pairs: list[Pair], network: Network) -> Iterator[list[str]]:
         yield [name, *(figures(members=members, aggregate=name) for members in (5, 10, 20))]
 
 
-def rescues(worlds: Sequence[Array | None], count: int, network: Network, seed: int) -> Iterator[list[object]]:
-    """A reference by day, then one frame after a large move: up to a fifth of the width, 15 degrees and 20% of zoom."""
-    rng, size, scores = np.random.default_rng(seed), (1280, 720), {False: Score(), True: Score()}
-    for index, world in enumerate(islice(cycle(worlds), count)):
+def hard_moves(worlds: Sequence[Array | None], seed: int) -> Iterator[tuple[SimulatedCamera, Conditions]]:
+    """Infrared or fog, after a move of up to a fifth of the width, 15 degrees and 20% of zoom."""
+    rng, size = np.random.default_rng(seed), (1280, 720)
+    for index, world in enumerate(cycle(worlds)):
         camera, zoom = SimulatedCamera(size, seed + index, world), 1.2 ** rng.uniform(-1, 1)
         centred = translation(*np.array(size) / 2) @ np.diag([zoom, zoom, 1]) @ translation(*-np.array(size) / 2)
         pan_px, tilt_px = rng.uniform(-0.2, 0.2, 2) * size
         pose = camera.turn(pan_px, tilt_px, rng.uniform(-15, 15)) @ centred
-        after = Conditions(pose, infrared=True, grain=6) if index % 2 else Conditions(pose, fog=1, grain=3)
+        yield camera, Conditions(pose, infrared=True, grain=6) if index % 2 else Conditions(pose, fog=1, grain=3)
+
+
+def rescues(worlds: Sequence[Array | None], count: int, network: Network, seed: int) -> Iterator[list[object]]:
+    """A reference by day, then one frame after a hard move."""
+    scores = {False: Score(), True: Score()}
+    for camera, after in islice(hard_moves(worlds, seed), count):
         frames = [Frame(View.of(camera.shoot(now)), 3600 * step) for step, now in enumerate((Conditions(), after))]
         for enabled, score in scores.items():
             method = Framedrift({"ensemble": {"enabled": enabled}}, network)
-            score.add([method(frame) for frame in frames][-1], Truth(pose), size)
+            score.add([method(frame) for frame in frames][-1], Truth(after.pose), camera.size)
     for enabled, score in scores.items():
         yield [
             "with the fallback" if enabled else "without",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import signal
+import subprocess
+import sys
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -14,6 +17,7 @@ from estimators.arrays import Array
 from estimators.cells import CELLS, SIDE_PX
 
 SHIPPED = Path(str(files("models") / "homography.onnx"))
+_TRIAL = (sys.executable, "-c", "import onnxruntime")
 _PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
 
 
@@ -26,14 +30,17 @@ def providers(available: list[str], cache: Path | None) -> list[tuple[str, dict[
 class Network:
     """An `estimators.ensemble.Model`."""
 
-    def __init__(self, path: Path | None = None, cache: Path | None = None) -> None:
-        self.path, self._cache = path or SHIPPED, cache
+    def __init__(self, path: Path | None = None, cache: Path | None = None, wary: bool = False) -> None:
+        """A `wary` one tries the library in another process first: built for the wrong board, it kills Python."""
+        self.path, self._cache, self._wary = path or SHIPPED, cache, wary
         self.provider: str | None = None
         self.failure: str | None = None
 
     @cached_property
     def _session(self) -> Any:
         try:
+            if self._wary and (status := subprocess.run(_TRIAL, capture_output=True).returncode) < 0:
+                raise ImportError(f"onnxruntime crashes on this box ({signal.strsignal(-status)})")
             import onnxruntime
 
             options = onnxruntime.SessionOptions()

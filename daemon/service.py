@@ -66,7 +66,7 @@ class Service:
             source = self._source or self._open(site.source, site)
             store = Store(folder)
             store.mend()
-            self.network = Network(site.model, folder / "engines")
+            self.network = Network(site.model, folder / "engines", wary=True)
             self.camera = Camera(site, store, self.network)
             stack.callback(self.camera.save)
             self.feed = Feed(source, site.source.max_fps)

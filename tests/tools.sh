@@ -10,7 +10,7 @@ mkdir -p .tools
 cd .tools
 wanted="mosquitto prometheus"
 apt-cache show mosquitto >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) apt-get update -qq
-apt-cache show promtool >/dev/null 2>&1 && [ -n "$(apt-cache show promtool 2>/dev/null)" ] && wanted="$wanted promtool"
+[ -n "$(apt-cache show promtool 2>/dev/null)" ] && wanted="$wanted promtool"
 apt-cache depends mosquitto | grep -o 'libwebsockets[0-9a-z]*' | head -1 | xargs -r sh ../deploy/need.sh
 # shellcheck disable=SC2086
 apt-get download -qq -o APT::Sandbox::User="$(id -un)" $wanted

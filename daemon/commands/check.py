@@ -136,7 +136,7 @@ def _state(site: Site) -> str:
 
 
 def _model(site: Site) -> str:
-    network = Network(site.model)
+    network = Network(site.model, wary=True)
     if site.ensemble.enabled and not network.load():
         raise UserError(str(network.failure))
     return network.provider or "turned off"

@@ -126,7 +126,8 @@ class History:
             return
         try:
             with closing(sqlite3.connect(self._path, timeout=0.2)) as file, file:
-                file.executescript(_SCHEMA * (not self._path.stat().st_size))
+                if not self._path.stat().st_size:  # it was deleted, or the disk was full at the start
+                    file.executescript(_SCHEMA)
                 file.executemany("REPLACE INTO log VALUES (?, ?, ?, ?, ?)", self._unsaved)
                 if self._delivered != self._saved_delivered:
                     file.execute("UPDATE progress SET delivered = ?", [self._delivered])

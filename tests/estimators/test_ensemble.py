@@ -1,3 +1,4 @@
+from itertools import islice
 from typing import get_args
 
 import numpy as np
@@ -6,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from benchmarks.network import hard_moves
 from daemon.network import Network
-from daemon.simulator.camera import Conditions, SimulatedCamera
+from daemon.simulator.camera import Conditions
 from estimators import ensemble, geometry
 from estimators.aggregates import aggregate
 from estimators.settings import Aggregate, Ensemble
@@ -107,13 +109,10 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
     assert 2 <= tracker.search.fallback_runs <= 2 + 120 / 30
 
 
-@pytest.mark.parametrize(
-    ("seed", "turn", "zoom"), [(65, (-91.0, 85.4, -8.24), 1.115), (213, (-13.8, -32.0, -0.64), 1.182)]
-)
-def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, turn, zoom):
-    size, tracker = (1280, 720), Tracker(site(), model=Network())
-    camera = SimulatedCamera(size, seed)
+@pytest.mark.parametrize(("seed", "index"), [(0, 65), (100, 113)])
+def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, index):
+    camera, after = next(islice(hard_moves([None], seed), index, None))
+    tracker = Tracker(site(), model=Network())
     tracker.update(View.of(camera.shoot(Conditions())), 0)
-    moved = camera.turn(*turn) @ geometry.in_pixels(np.diag([zoom, zoom, 1]), size, size)
-    found = tracker.update(View.of(camera.shoot(Conditions(moved, infrared=True, grain=6))), 3600)
-    assert error_px(found.frame_to_reference_px, moved, size) < 3
+    found = tracker.update(View.of(camera.shoot(after)), 3600)
+    assert error_px(found.frame_to_reference_px, after.pose, camera.size) < 3

@@ -226,3 +226,10 @@ def test_a_refused_password_is_not_tried_again_soon():
 
     with closing(feed.Feed(Scripted(refuse))) as frames:
         assert frames.take(2) is None and frames.source.connections == 1
+
+
+def test_an_onnxruntime_that_kills_python_costs_only_the_network(daemon, tmp_path):
+    (tmp_path / "onnxruntime.py").write_text("import signal\nsignal.raise_signal(signal.SIGILL)\n")
+    daemon.start(PYTHONPATH=str(tmp_path))
+    assert daemon.tracking() and daemon.metric("model_info", provider="none") == 1
+    assert "onnxruntime crashes on this box (Illegal instruction); going on without the network" in daemon.log
