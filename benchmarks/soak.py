@@ -145,20 +145,12 @@ class Meter(Output, logging.Handler):
                 self._daemon.scrape()
                 self._daemon.result()
             case 0:
-                resident_mb, written_mb = (
-                    int(_proc("status")["VmRSS"].split()[0]) / 1024,
-                    _written_mb() - self._before_mb,
-                )
+                resident_mb, descriptors = int(_proc("status")["VmRSS"].split()[0]) // 1024, os.listdir("/proc/self/fd")
+                written_mb = round(_written_mb() - self._before_mb, 1)
                 self.samples.append(
-                    (
-                        self.count,
-                        round(resident_mb),
-                        threading.active_count(),
-                        len(os.listdir("/proc/self/fd")),
-                        round(written_mb, 1),
-                        self.lines,
-                    )
+                    (self.count, resident_mb, threading.active_count(), len(descriptors), written_mb, self.lines)
                 )
+                click.echo(f"{self.count:,} frames: {resident_mb} MB resident, {written_mb} MB written", err=True)
         if self.count == self._frames:
             os.kill(os.getpid(), signal.SIGTERM)
 

@@ -44,13 +44,19 @@ class SimulatedCamera:
             size[0] + 2 * round(size[0] * (WORLD_MARGIN - 1) / 2),
             size[1] + 2 * round(size[1] * (WORLD_MARGIN - 1) / 2),
         )
-        self.world = farm(self.world_size, seed) if world is None else _filling(world, self.world_size)
+        self._photograph = world
         self._shots = 0
 
     def turn(self, pan_px: float, tilt_px: float, roll_deg: float = 0.0) -> Array:
         """The pose of a camera that has turned about itself."""
         unit_px = max(self.size) / 2
         return in_pixels(rotation(pan_px / unit_px, tilt_px / unit_px, roll_deg, self.focal), self.size, self.size)
+
+    @cached_property
+    def world(self) -> Array:
+        if self._photograph is None:
+            return farm(self.world_size, self._seed)
+        return _filling(self._photograph, self.world_size)
 
     @cached_property
     def _pixels(self) -> Array:

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,8 @@ from daemon.logs import log
 
 FILE = "history.db"
 TAIL = "history.tail"
-"""Owed routine results since the last commit, a line each. A commit for each would write five times as much."""
+"""What could not wait for the next commit, which writes five times as much. A line is an entry, or a delivered id."""
+_MOST_UNCOMMITTED = 1000
 MAX_WAITING = 10_000
 _MAX_ROWS = 60_000
 _THINNING = 30
@@ -47,7 +49,7 @@ class History:
         self._path, self._tail = folder / FILE, folder / TAIL
         self.waiting: deque[Entry] = deque()
         self._unsaved: deque[Entry] = deque(maxlen=MAX_WAITING)
-        self._unwritten: list[Entry] = []
+        self._written_id = self._commit_tried_id = 0
         self._last_id = self._delivered = self._saved_delivered = 0
         self._urgent = False
         try:
@@ -68,16 +70,16 @@ class History:
             owed = file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._delivered])
             for entry in map(Entry._make, owed):
                 self._owe(entry)
-        with suppress(OSError):
-            for line in self._tail.read_bytes().splitlines():
-                with suppress(ValueError, TypeError):  # a power cut may have torn it
-                    if (entry := Entry(*json.loads(line))).id > self._last_id:
-                        self._keep(entry)
+        entries, delivered = _tail(self._tail, self._last_id)
+        for entry in entries:
+            self._keep(entry)
+        self.delivered(max(delivered, self._delivered))
+        self._written_id = self._commit_tried_id = self._last_id = max(self._last_id, delivered)
+        self._urgent = False
 
     def _keep(self, entry: Entry) -> None:
         self._last_id = entry.id
         self._unsaved.append(entry)
-        self._urgent |= not entry.routine
         if entry.owed:
             self._owe(entry)
 
@@ -88,10 +90,8 @@ class History:
             del self.waiting[next((index for index, each in enumerate(self.waiting) if each.routine), 0)]
 
     def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
-        entry = Entry(self._last_id + 1, kind, routine, owed, payload)
-        self._keep(entry)
-        if owed and routine:
-            self._unwritten.append(entry)
+        self._keep(Entry(self._last_id + 1, kind, routine, owed, payload))
+        self._urgent |= owed or not routine
 
     def delivered(self, id_: int) -> None:
         while self.waiting and self.waiting[0].id <= id_:
@@ -106,24 +106,26 @@ class History:
 
     def flush(self, force: bool = False) -> None:
         """Put on the disk what must outlast a power cut; with `force`, everything."""
-        if force or self._urgent:
-            self._commit()
-        elif self._unwritten:
+        due = force or self._last_id - self._commit_tried_id >= _MOST_UNCOMMITTED
+        if not (due and self._commit()) and self._urgent:
             self._append()
-        self._unwritten, self._urgent = [], False
+        self._urgent = False
 
     def _append(self) -> None:
+        lines = [*(entry for entry in self._unsaved if entry.id > self._written_id), self._delivered]
         try:
             with self._tail.open("a", encoding="ascii") as tail:
-                tail.writelines(f"\n{json.dumps(entry)}" for entry in self._unwritten)
+                tail.writelines(f"\n{json.dumps(line)}" for line in lines)
                 tail.flush()
                 os.fsync(tail.fileno())
+            self._written_id = self._last_id
         except OSError as error:
             log.warning("cannot write %s: %s", self._tail, cause(error))
 
-    def _commit(self) -> None:
+    def _commit(self) -> bool:
+        self._commit_tried_id = self._last_id
         if not self._unsaved and self._delivered == self._saved_delivered:
-            return
+            return True
         try:
             with closing(sqlite3.connect(self._path, timeout=0.2)) as file, file:
                 if not self._path.stat().st_size:  # it was deleted, or the disk was full at the start
@@ -137,6 +139,8 @@ class History:
             self._tail.unlink(missing_ok=True)
         except (sqlite3.Error, OSError) as error:
             log.warning("cannot write %s: %s", self._path, error)
+            return False
+        return True
 
     def _prune(self, file: sqlite3.Connection) -> None:
         pruned, old = file.execute("SELECT pruned FROM progress").fetchone()[0], self._last_id - MAX_WAITING
@@ -148,8 +152,22 @@ class History:
             file.execute("UPDATE progress SET pruned = ?", [old])
 
 
-def recorded(folder: Path, newest: int = -1) -> Iterator[str]:
+def _tail(path: Path, committed_id: int) -> tuple[list[Entry], int]:
+    """The entries after `committed_id`, in order, and the last id that was delivered."""
+    entries, delivered = {}, 0
+    with suppress(OSError):
+        for line in path.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):  # a power cut may have torn it
+                if isinstance(value := json.loads(line), int):
+                    delivered = max(delivered, value)
+                elif (entry := Entry(*value)).id > committed_id:
+                    entries[entry.id] = entry
+    return sorted(entries.values()), delivered
+
+
+def recorded(folder: Path) -> Iterator[str]:
     """The payloads on disk, oldest first."""
     with closing(sqlite3.connect(f"{(folder / FILE).absolute().as_uri()}?mode=ro", uri=True)) as file:
-        rows = file.execute("SELECT payload FROM log ORDER BY id DESC LIMIT ?", [newest]).fetchall()
-    return (payload for (payload,) in reversed(rows))
+        rows = file.execute("SELECT id, payload FROM log ORDER BY id").fetchall()
+    later = _tail(folder / TAIL, rows[-1][0] if rows else 0)[0]
+    return chain((payload for _, payload in rows), (entry.payload for entry in later))

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from daemon.camera import Camera
 from daemon.errors import UserError
@@ -160,6 +162,25 @@ def test_what_is_owed_outlasts_power_cuts_in_order_even_if_one_tears_a_write(tmp
     record.delivered(record.waiting[-1].id)
     record.flush()
     assert list(history.recorded(tmp_path)) == sent and not history.History(tmp_path).waiting
+
+
+@given(st.lists(st.sampled_from(["routine", "owed", "event", "deliver", "commit", "cut"]), max_size=25))
+def test_after_any_power_cut_the_history_owes_just_what_it_owed(tmp_path_factory, steps):
+    folder = tmp_path_factory.mktemp("history")
+    record, owed = history.History(folder), []
+    for index, step in enumerate([*steps, "cut"]):
+        if step == "cut":
+            record = history.History(folder)
+            assert [entry.payload for entry in record.waiting] == owed
+        elif step == "deliver" and owed:
+            record.delivered(record.waiting[-1].id)
+            owed = []
+        elif step in ("routine", "owed", "event"):
+            record.add("event" if step == "event" else "result", str(index), step != "routine", step != "event")
+            owed += [str(index)] * (step != "routine")
+        record.flush(force=step == "commit")
+    kept = list(map(int, history.recorded(folder)))
+    assert kept == sorted(set(kept)) and {index for index, step in enumerate(steps) if step == "event"} <= set(kept)
 
 
 def test_a_damaged_history_costs_only_the_history(tmp_path):
