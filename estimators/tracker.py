@@ -14,7 +14,7 @@ from estimators.follow import Track
 from estimators.fusion import Estimate
 from estimators.geometry import IDENTITY, inverse, same_aspect
 from estimators.ground import Ground
-from estimators.pacing import Retries
+from estimators.pacing import Allowance, Retries
 from estimators.prepared import Prepared
 from estimators.search import Search
 from estimators.settings import Settings
@@ -32,6 +32,7 @@ class Tracker:
         self.search, self._upkeep = Search(self.anchors, model), Upkeep(self.anchors)
         self._ground = Ground(self.anchors)
         self._retries = Retries(settings.tracking.search_interval_s)
+        self._meetings = Allowance(settings.tracking.audit_interval_s, burst=6)
         self._track: Track | None = None
         self._audit = Audit()
         self._clock_s = self._audit_at_s = self._outgrow_at_s = -math.inf
@@ -199,7 +200,8 @@ class Tracker:
         sightings = [found, trusted] if trusted and not trusted.anchor.tied else [found]
         seen = [sighting.anchor for sighting in sightings]
         others = [anchor for anchor in self.anchors.ranked(view, [self.anchors.reference]) if anchor not in seen]
-        sightings += self.search.meet(frame, found, others[:_ANCHORS_MET], thorough or upkeep.thin(found))
+        thorough = (thorough or upkeep.thin(found)) and (not self._continuous or self._meetings.take(self._clock_s))
+        sightings += self.search.meet(frame, found, others[:_ANCHORS_MET], thorough)
         # Each young anchor sees too little of a crop's growth to tell it from creep; the surest sees it all.
         surest = min(sightings, key=lambda sighting: sighting.anchor.error)
         if surest is not found:
@@ -215,7 +217,7 @@ class Tracker:
             self._audit = audit(self.anchors.prepared(chosen.anchor), frame, chosen, with_features=False)
         sound = self._intact and upkeep.sound(chosen, self._audit)
         upkeep.last_sound = (frame, chosen) if sound and not self._continuous else None
-        if reason := upkeep.wanted(chosen, sightings, view, self._audit):
+        if reason := upkeep.wanted(chosen, sightings, view, self._audit, video=self._continuous):
             if sound and upkeep.may_add(frame, self._clock_s):
                 best = chosen if chosen.match.doubt else min(sightings, key=lambda sighting: sighting.error)
                 anchor = upkeep.add(view, reason, best.frame_to_reference, best.error, best)

@@ -10,6 +10,7 @@ from estimators.arrays import Array
 from estimators.audit import Audit
 from estimators.fusion import AnchorChange
 from estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of, span
+from estimators.light import photometric
 from estimators.pacing import Allowance
 from estimators.prepared import Prepared
 from estimators.structure import field_under, orientation_field
@@ -121,12 +122,20 @@ class Upkeep:
             return surest.doubted(apart / 2)
         return chosen
 
-    def wanted(self, chosen: Sighting, sightings: list[Sighting], view: View, audit: Audit) -> str | None:
+    def _tried_in_vain(self, view: View) -> bool:
+        """Whether an anchor from this light has never given the landmarks a hold, as in grainy fog."""
+        same_light = self._anchors.settings.thresholds.photometric
+        return any(
+            anchor.tied and anchor.best_share < _LEAST_EXPECTED_SHARE and photometric(anchor.view, view) > same_light
+            for anchor in self._anchors.memory.anchors[1:]
+        )
+
+    def wanted(self, chosen: Sighting, sightings: list[Sighting], view: View, audit: Audit, video: bool) -> str | None:
         """Why this frame should become an anchor, if it should."""
         memory, options = self._anchors.memory, self._options
         if reason := self.outgrown(chosen, view):
             return reason
-        if all(self.thin(sighting) for sighting in sightings):
+        if all(self.thin(sighting) for sighting in sightings) and not (video and self._tried_in_vain(view)):
             return "light" if audit.light_change else "inlier_ratio"
         if memory.since_checked_s > 3600 * options.check_interval_hours and not audit.light_change:
             memory.since_checked_s = 0

@@ -155,6 +155,14 @@ def test_thinning_support_adds_an_anchor():
     assert [each.reason for each in tracker.update(View.of(regrown), 120).changes] == ["inlier_ratio"]
 
 
+def test_fog_too_grainy_for_landmarks_does_not_use_up_the_anchors():
+    camera = SimulatedCamera((1920, 1080), 3)
+    tracker = started(View.of(camera.shoot(Conditions())))
+    found = [tracker.update(View.of(camera.shoot(Conditions(fog=1.3, grain=7))), step / 25) for step in range(1, 16)]
+    assert all(each.method == "structure" and each.drift.max_px < 3 for each in found)
+    assert len(tracker.memory.anchors) == 2
+
+
 @pytest.mark.parametrize("flaw", [{"drops": True}, {"bend_px": 2.5}, {"load": 0.6}])
 def test_a_flawed_frame_never_becomes_an_anchor(flaw):
     tracker = started()
