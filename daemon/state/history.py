@@ -8,7 +8,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,6 +20,7 @@ FILE = "history.db"
 TAIL = "history.tail"
 """What could not wait for the next commit, which writes five times as much. A line is an entry, or a delivered id."""
 _MOST_UNCOMMITTED = 1000
+_MAX_TAIL_BYTES = 20_000_000
 MAX_WAITING = 10_000
 _MAX_ROWS = 60_000
 _THINNING = 30
@@ -43,39 +44,49 @@ class Entry(NamedTuple):
 
 
 class History:
-    """It works from memory and writes behind, so a full disk costs only the record."""
+    """It works from memory and writes behind, so a full disk stops nothing, and it catches up once there is room."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self._tail = folder / FILE, folder / TAIL
         self.waiting: deque[Entry] = deque()
         self._unsaved: deque[Entry] = deque(maxlen=MAX_WAITING)
-        self._written_id = self._commit_tried_id = 0
-        self._last_id = self._delivered = self._saved_delivered = 0
-        self._urgent = False
+        self._urgent = self._behind = False
+        self._committed_id = self._saved_delivered = clear_id = 0
         try:
             self._load()
-        except sqlite3.OperationalError as error:
-            log.warning("cannot open %s: %s", self._path, error)
-            self._last_id = time.time_ns() // 1000  # clear of whatever ids the file holds
-        except sqlite3.Error:
-            log.warning("%s is damaged; it is kept as history.damaged.db, and a new one is begun", self._path)
-            self._path.replace(self._path.with_name("history.damaged.db"))
-            self._load()
-
-    def _load(self) -> None:
-        with closing(sqlite3.connect(self._path)) as file:
-            file.executescript(_SCHEMA)
-            self._delivered = self._saved_delivered = file.execute("SELECT delivered FROM progress").fetchone()[0]
-            self._last_id = max(self._delivered, file.execute("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
-            owed = file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._delivered])
-            for entry in map(Entry._make, owed):
-                self._owe(entry)
-        entries, delivered = _tail(self._tail, self._last_id)
+        except (sqlite3.Error, OSError) as error:
+            self._failed(error)
+            clear_id = time.time_ns() // 1000  # above whatever ids the unread file holds
+        entries, delivered = _tail(self._tail, self._committed_id)
+        self._last_id = self._committed_id
         for entry in entries:
             self._keep(entry)
-        self.delivered(max(delivered, self._delivered))
-        self._written_id = self._commit_tried_id = self._last_id = max(self._last_id, delivered)
+        self.delivered(max(delivered, self._saved_delivered))
+        self._written_id = self._commit_tried_id = self._last_id = max(self._last_id, self._delivered, clear_id)
         self._urgent = False
+
+    @contextmanager
+    def _opened(self, timeout_s: float) -> Iterator[sqlite3.Connection]:
+        """One transaction. Only a new file is written to by opening it."""
+        with closing(sqlite3.connect(self._path, timeout=timeout_s)) as file, file:
+            if not file.execute("PRAGMA user_version").fetchone()[0]:
+                file.executescript(_SCHEMA)
+            yield file
+
+    def _failed(self, error: Exception) -> None:
+        log.warning("cannot use %s: %s", self._path, cause(error))
+        if not isinstance(error, sqlite3.OperationalError | OSError):
+            with suppress(OSError):
+                kept = self._path.replace(self._path.with_name("history.damaged.db"))
+                log.warning("it is kept as %s, and a new history is begun", kept.name)
+                self._committed_id = self._saved_delivered = 0
+
+    def _load(self) -> None:
+        with self._opened(5) as file:
+            self._saved_delivered = file.execute("SELECT delivered FROM progress").fetchone()[0]
+            self._committed_id = file.execute("SELECT coalesce(max(id), 0) FROM log").fetchone()[0]
+            for row in file.execute("SELECT * FROM log WHERE id > ? AND owed ORDER BY id", [self._saved_delivered]):
+                self._owe(Entry(*row))
 
     def _keep(self, entry: Entry) -> None:
         self._last_id = entry.id
@@ -91,7 +102,7 @@ class History:
 
     def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
         self._keep(Entry(self._last_id + 1, kind, routine, owed, payload))
-        self._urgent |= owed or not routine
+        self._urgent |= owed or not routine or self._behind
 
     def delivered(self, id_: int) -> None:
         while self.waiting and self.waiting[0].id <= id_:
@@ -107,39 +118,45 @@ class History:
     def flush(self, force: bool = False) -> None:
         """Put on the disk what must outlast a power cut; with `force`, everything."""
         due = force or self._last_id - self._commit_tried_id >= _MOST_UNCOMMITTED
-        if not (due and self._commit()) and self._urgent:
-            self._append()
+        if due and self._commit():
+            self._behind = False
+        elif self._urgent:
+            self._behind = not self._append()
         self._urgent = False
 
-    def _append(self) -> None:
+    def _append(self) -> bool:
         lines = [*(entry for entry in self._unsaved if entry.id > self._written_id), self._delivered]
         try:
             with self._tail.open("a", encoding="ascii") as tail:
+                if tail.tell() > _MAX_TAIL_BYTES:
+                    raise OSError(f"it is at its limit, since {FILE} cannot be written")
                 tail.writelines(f"\n{json.dumps(line)}" for line in lines)
                 tail.flush()
                 os.fsync(tail.fileno())
-            self._written_id = self._last_id
         except OSError as error:
             log.warning("cannot write %s: %s", self._tail, cause(error))
+            return False
+        self._written_id = self._last_id
+        return True
 
     def _commit(self) -> bool:
         self._commit_tried_id = self._last_id
-        if not self._unsaved and self._delivered == self._saved_delivered:
+        # After a long failure, the queue holds owed events that are older than any unsaved entry.
+        rows = {entry for entry in (*self.waiting, *self._unsaved) if entry.id > self._committed_id}
+        if not rows and self._delivered == self._saved_delivered:
             return True
         try:
-            with closing(sqlite3.connect(self._path, timeout=0.2)) as file, file:
-                if not self._path.stat().st_size:  # it was deleted, or the disk was full at the start
-                    file.executescript(_SCHEMA)
-                file.executemany("REPLACE INTO log VALUES (?, ?, ?, ?, ?)", self._unsaved)
+            with self._opened(0.2) as file:
+                file.executemany("REPLACE INTO log VALUES (?, ?, ?, ?, ?)", sorted(rows))
                 if self._delivered != self._saved_delivered:
                     file.execute("UPDATE progress SET delivered = ?", [self._delivered])
                 self._prune(file)
-            self._unsaved.clear()
-            self._saved_delivered = self._delivered
             self._tail.unlink(missing_ok=True)
         except (sqlite3.Error, OSError) as error:
-            log.warning("cannot write %s: %s", self._path, error)
+            self._failed(error)
             return False
+        self._unsaved.clear()
+        self._committed_id, self._saved_delivered = self._last_id, self._delivered
         return True
 
     def _prune(self, file: sqlite3.Connection) -> None:

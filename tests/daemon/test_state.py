@@ -4,7 +4,7 @@ import shutil
 import signal
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -187,8 +187,47 @@ def test_a_damaged_history_costs_only_the_history(tmp_path):
     (tmp_path / history.FILE).write_bytes(b"rubbish" * 1000)
     record = history.History(tmp_path)
     record.add("event", "new", owed=True)
-    record.flush()
+    record.flush(force=True)
     assert list(history.recorded(tmp_path)) == ["new"]
+
+
+def owed(folder):
+    return [entry.payload for entry in history.History(folder).waiting]
+
+
+def test_a_restart_on_a_full_disk_still_owes_everything(tmp_path):
+    record = history.History(tmp_path)
+    for payload in ("committed", "appended"):
+        record.add("event", payload, owed=True)
+        record.flush(force=payload == "committed")
+    with FullDisk():
+        record = history.History(tmp_path)
+        record.add("event", "meanwhile", owed=True)
+        record.flush(force=True)
+    record.add("result", "routine", owed=False, routine=True)
+    record.flush()
+    assert owed(tmp_path) == ["committed", "appended", "meanwhile"]
+    record.flush(force=True)
+    assert owed(tmp_path) == ["committed", "appended", "meanwhile"]
+
+
+@pytest.mark.parametrize("full", [FullDisk, nullcontext])
+def test_a_history_damaged_while_it_runs_is_begun_again_with_what_is_owed(tmp_path, full):
+    record = history.History(tmp_path)
+    record.add("event", "knock", owed=True)
+    record.flush(force=True)
+    (tmp_path / history.FILE).write_bytes(b"rubbish" * 1000)
+    with full():
+        record.add("event", "later", owed=True)
+        record.flush(force=True)
+        history.History(tmp_path)
+    record.flush(force=True)
+    assert owed(tmp_path) == ["knock", "later"]
+
+
+def test_a_version_1_tail_opens_whole(tmp_path):
+    (tmp_path / history.TAIL).write_text('\n[1, "event", false, true, "a"]\n[2, "result", true, true, "b"]\n1')
+    assert owed(tmp_path) == ["b"] and list(history.recorded(tmp_path)) == ["a", "b"]
 
 
 def test_a_long_outage_gives_up_routine_results_before_events(tmp_path):
