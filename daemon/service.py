@@ -131,9 +131,12 @@ class Service:
 
     def _on_our_clock(self, frame: Frame) -> Frame:
         """Each source has a clock of its own, and a reload may change the source."""
+        latest = self.camera.latest  # during a silence, stand-ins have run on ahead of the last frame
+        behind_s = (latest.frame.clock_s if latest else 0.0) - frame.clock_s
         if self._offset_s is None:
-            self._offset_s = self._clock_s + self.camera.site.tracking.audit_interval_s - frame.clock_s
-        self._clock_s = max(self._clock_s, frame.clock_s + self._offset_s)
+            self._offset_s = behind_s + self.camera.site.tracking.audit_interval_s
+        self._offset_s = max(self._offset_s, behind_s)
+        self._clock_s = frame.clock_s + self._offset_s
         return replace(frame, clock_s=self._clock_s)
 
     def _stand_in(self, problem: str, silent_s: float) -> Frame:

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from contextlib import closing
 
 import cv2
@@ -14,11 +15,12 @@ import pytest
 import requests
 
 from benchmarks import rig
-from benchmarks.rig import until
+from benchmarks.rig import spare_port, until
 from daemon.outputs.serving import Reply, Server
 from daemon.sources import feed
 from daemon.sources.frame import Frame, Refused
 from daemon.sources.pictures import jpeg
+from daemon.state import history
 from tests.support import error_px, pose, refusal, run, shot, write_pictures
 
 
@@ -233,3 +235,17 @@ def test_an_onnxruntime_that_kills_python_costs_only_the_network(daemon, tmp_pat
     daemon.start(PYTHONPATH=str(tmp_path))
     assert daemon.tracking() and daemon.metric("model_info", provider="none") == 1
     assert "onnxruntime crashes on this box (Illegal instruction); going on without the network" in daemon.log
+
+
+def test_after_an_outage_that_a_reload_ends_the_history_goes_on_at_once(daemon, camera, subscriber):
+    daemon.configure(source={"url": f"rtsp://127.0.0.1:{spare_port()}/", "timeout_s": 0.5}, history={"interval_s": 0.2})
+    daemon.start()
+    subscriber.next("event", event="TRACK_LOST")
+    time.sleep(8)
+    daemon.configure(source={"url": camera.url})
+    daemon.send(signal.SIGHUP)
+    subscriber.next("result", seq=10)
+    daemon.send(signal.SIGTERM)
+    daemon.process.wait(20)
+    kept = [json.loads(text) for text in history.recorded(daemon.state)]
+    assert min(each["seq"] for each in kept if each.get("H")) < 10
