@@ -22,7 +22,7 @@ from daemon.network import Network
 from daemon.simulator.camera import Conditions, SimulatedCamera
 from daemon.sources.frame import Frame
 from estimators.arrays import Array
-from estimators.ensemble import SQUARE
+from estimators.ensemble import SWATCH_SIZE
 from estimators.geometry import IDENTITY, corners_px, lengths, project, through, translation
 from estimators.pair import Method, align
 from estimators.settings import Aggregate
@@ -33,7 +33,7 @@ FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[Pair]:
-    rng, outline, pairs = np.random.default_rng(seed), corners_px(SQUARE), []
+    rng, outline, pairs = np.random.default_rng(seed), corners_px(SWATCH_SIZE), []
     for paths in islice(cycle(files), count):
         a, b = (
             cv2.resize(np.asarray(cv2.imread(str(path))), (320, 240), interpolation=cv2.INTER_AREA) for path in paths
@@ -44,7 +44,7 @@ def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[
             through(outline, outline + rng.uniform(-32, 32, (4, 2))),
         )
         moved = cv2.warpPerspective(
-            b, translation(int(x), int(y)) @ b_to_a, SQUARE, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            b, translation(int(x), int(y)) @ b_to_a, SWATCH_SIZE, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )
         pairs.append((View.of(a[y : y + 128, x : x + 128].copy()), View.of(moved), b_to_a))
     return pairs
@@ -52,7 +52,7 @@ def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[
 
 def misses(pairs: list[Pair], method: Method, network: Network, **ensemble: object) -> Array:
     """(pairs, 4, 2): how far each corner is from the truth."""
-    settings, outline = load_for_footage(None, {"ensemble": ensemble}), corners_px(SQUARE)
+    settings, outline = load_for_footage(None, {"ensemble": ensemble}), corners_px(SWATCH_SIZE)
     answers = (align(a, b, settings, method, network).b_to_a_px for a, b, _ in pairs)
     return np.array(
         [

@@ -113,6 +113,9 @@ class AnchorSet:
     def prepare_frame(self, view: View) -> Prepared:
         return Prepared(view, self.settings, self._on_sensor)
 
+    def sighting(self, anchor: Anchor, match: Match) -> Sighting:
+        return Sighting(anchor, match, self.settings.tracking.lens_misfit)
+
     def prepared(self, anchor: Anchor) -> Prepared:
         if anchor not in self._prepared:
             self._prepared[anchor] = Prepared(

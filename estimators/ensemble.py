@@ -31,8 +31,8 @@ from estimators.view import View
 Model = Callable[[Array, Array], "Array | None"]
 """(N, 3, 128, 128) moving and fixed BGR in 0-1, to (N, 256, 3) cell displacements and spreads; None if it failed."""
 
-SQUARE = SIDE_PX, SIDE_PX
-_CELLS = project(to_units(SQUARE), CENTRES)
+SWATCH_SIZE = SIDE_PX, SIDE_PX
+_CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
 
 
@@ -85,20 +85,20 @@ def _squeeze(size: Size) -> Array:
 
 def propose(model: Model, anchor: View, frame: View, options: Ensemble) -> Proposal | None:
     """Each pass warps the frame by the estimate so far, and measures what is left."""
-    rng, outline_px = np.random.default_rng(options.seed), corners_px(SQUARE)
+    rng, outline_px = np.random.default_rng(options.seed), corners_px(SWATCH_SIZE)
     anchor_to_frame, spread_px, moved_px = IDENTITY, 0.0, 0.0
     for _ in range(options.passes):
-        moving = warp(frame.swatch, anchor_to_frame, SQUARE)
+        moving = warp(frame.swatch, anchor_to_frame, SWATCH_SIZE)
         output = model(perturbed(moving, options, rng), perturbed(anchor.swatch, options, rng))
         if output is None or not np.isfinite(output).all():
             return None
         seen = np.abs(project(anchor_to_frame, _CELLS)).max(1) < 1
-        members = to_pixels(SQUARE) @ member_homographies(output, seen) @ to_units(SQUARE)
+        members = to_pixels(SWATCH_SIZE) @ member_homographies(output, seen) @ to_units(SWATCH_SIZE)
         votes_px = np.stack([project(member, outline_px) for member in members])
         agreed_px = aggregate(votes_px, options.aggregate)
         step_px = through(agreed_px, outline_px)
-        refined = anchor_to_frame @ in_units(step_px, SQUARE, SQUARE)
-        if not plausible(refined, SQUARE):
+        refined = anchor_to_frame @ in_units(step_px, SWATCH_SIZE, SWATCH_SIZE)
+        if not plausible(refined, SWATCH_SIZE):
             return None
         anchor_to_frame, spread_px = refined, float(lengths(votes_px - agreed_px).mean())
         moved_px = distance(step_px, IDENTITY, outline_px)

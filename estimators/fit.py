@@ -188,6 +188,12 @@ def _departures(x: float, y: float) -> Array:
     return rows
 
 
+def unlike_a_turn(homography: Array) -> float:
+    """How far a homography is from any turn of a camera, in expected deviations."""
+    motion = motion_of(homography)
+    return float(np.linalg.norm(_departures(*motion[:2].tolist()) @ motion))
+
+
 def _weigh_prior(
     start: Array, information: Array, pull: Array, scale_px: float, turning: bool
 ) -> tuple[Array, Array, Array]:

@@ -58,6 +58,11 @@ class Track:
         return self._sighting(reading)
 
     @property
+    def fresh(self) -> bool:
+        """True until a frame after the anchor itself has been taken."""
+        return self._usual is None
+
+    @property
     def _predicted(self) -> Array:
         return np.asarray(self.motion.dot(self.anchor_to_frame))
 
@@ -80,15 +85,14 @@ class Track:
         return reading and self._sighting(reading)
 
     def _sighting(self, reading: Reading) -> Sighting:
-        match = Match("landmarks", reading.fit, reading, doubt=self._doubt)
-        return Sighting(self.anchor, match, self._anchors.settings.tracking.lens_misfit)
+        return self._anchors.sighting(self.anchor, Match.of(reading, self._doubt))
 
     def doubts(self, sighting: Sighting) -> bool:
         """True if support has changed enough to want a second opinion. A jump of one crop row shows as mismatch."""
         reading, ratio = sighting.match.reading, self._anchors.settings.landmarks.doubt_ratio
         if reading is None:
             return True
-        if self._usual is None:  # the first frame after the anchor itself
+        if self._usual is None:
             return reading.support < ratio / 2
         share, support, mismatch = self._usual
         changed = not ratio**3 < reading.share / share < 1 / ratio**3

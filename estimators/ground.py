@@ -13,7 +13,7 @@ import numpy as np
 from estimators import quality, sensor
 from estimators.anchors import AnchorSet, Sighting
 from estimators.arrays import Array
-from estimators.fit import tightness
+from estimators.fit import tightness, unlike_a_turn
 from estimators.geometry import IDENTITY, lengths, px_per_unit, size_of, translation, warp
 from estimators.landmarks import MAX_UNREST, Landmarks
 from estimators.prepared import Prepared
@@ -25,6 +25,12 @@ _LOOK_INTERVAL_S = 0.75
 _HURRIED_INTERVAL_S = 0.15
 _LEAST_SWAY_PX, _MOST_SWAY_PX = 1.5, 8
 _LOOKS = 3
+_TURN_DEVIATIONS = 5
+_CLEARLY_MORE = 1.25
+
+
+def _right_across(points: Array, chosen: Array) -> bool:
+    return bool(points[chosen, 0].std() >= 0.75 * points[:, 0].std())
 
 
 class Ground:
@@ -34,6 +40,30 @@ class Ground:
         self._flows_of: Landmarks | None = None
         self._look_at_s = self._looked_at_s = -math.inf
         self._swaying = False
+        self._last_turn: Sighting | None = None
+        self._turn_look_at_s = -math.inf
+
+    def kept_to(self, frame: Prepared, held: Sighting, clock_s: float, continuous: bool) -> Sighting:
+        """`held` itself, unless the ground says otherwise."""
+        return self._by_rigidity(frame, self._by_turn(frame, held, clock_s), clock_s, continuous)
+
+    def _by_turn(self, frame: Prepared, held: Sighting, clock_s: float) -> Sighting:
+        """A crop that leans slowly passes for a drone's shear. The last pure turn then fits more of the picture."""
+        reading, before = held.match.reading, self._last_turn
+        if unlike_a_turn(held.match.fit.anchor_to_frame) < _TURN_DEVIATIONS:
+            self._last_turn = held
+            return held
+        if not (reading and before and before.anchor is held.anchor and clock_s >= self._turn_look_at_s):
+            return held
+        self._turn_look_at_s = clock_s + _HURRIED_INTERVAL_S
+        landmarks, following = self._anchors.prepared(held.anchor).landmarks, reading.tight * reading.visible.sum()
+        if landmarks is None or _CLEARLY_MORE * following > reading.visible.sum():
+            return held
+        pose, still = landmarks.as_one(frame.view.luma, before.match.fit.anchor_to_frame)
+        enough = still.sum() > max(self._anchors.settings.landmarks.min_agreeing, _CLEARLY_MORE * following)
+        if not (enough and _right_across(landmarks.points, still)):
+            return held
+        return self._restarted(frame, held, pose, np.where(still, 0, MAX_UNREST))
 
     def by_rest(self, frame: Prepared, held: Sighting) -> Sighting:
         """Most cameras stand still. If a band right across the picture has not moved at all, this one does."""
@@ -46,11 +76,11 @@ class Ground:
         points, following = anchor.landmarks.points, held.match.reading.agreeing.sum() if held.match.reading else 0
         if (resting & middle).sum() <= max(anchor.settings.landmarks.min_agreeing, _RESTING_SHARE * middle.sum()):
             return held
-        if resting.sum() < 0.35 * following or points[resting, 0].std() < 0.75 * points[:, 0].std():
+        if resting.sum() < 0.35 * following or not _right_across(points, resting):
             return held
         return self._restarted(frame, held, IDENTITY, np.where(resting, 0, MAX_UNREST))
 
-    def by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float, continuous: bool) -> Sighting:
+    def _by_rigidity(self, frame: Prepared, held: Sighting, clock_s: float, continuous: bool) -> Sighting:
         """In one frame the crest of a wave moves as one, too; only the ground does so look after look."""
         reading = held.match.reading
         if reading is None or reading.mismatch > 0.15 or reading.rigid:
@@ -99,4 +129,4 @@ class Ground:
         if reading is None:
             return held
         held.anchor.unrest[:] = relearnt
-        return held.rematched(Match("landmarks", reading.fit, reading))
+        return held.rematched(Match.of(reading))

@@ -11,7 +11,7 @@ import numpy as np
 from estimators import patches, settings
 from estimators.arrays import Array, Size
 from estimators.fit import Fit, refit, tightness
-from estimators.geometry import IDENTITY, project, size_of, span, to_pixels
+from estimators.geometry import IDENTITY, project, size_of, span, to_pixels, translation
 from estimators.patches import PATCH_PX
 from estimators.view import View
 
@@ -23,6 +23,7 @@ _CALM_UNREST = 0.002
 _DRAG_PER_FLOW = 8  # when static landmarks disagree, the fit may have sided with the wrong ones
 _TIGHT_SHARE = 0.7
 _RIGID_SHARE = 0.45
+_CLEAR_CORRELATION = 0.8
 _NARROW_PX = 0.2, 0.12, 0.1
 _FORGIVENESS = 0.3
 _BIAS_PER_MISMATCH = 2  # another light shifts all patches alike, which their scatter does not show
@@ -154,8 +155,17 @@ class Landmarks:
         _, shifts_px, correlations, _ = sample = self.patches.sample(luma, IDENTITY)
         visible = patches.in_view(sample, luma)
         expected_px = self.layout.whiten((project(moved, self.points) - self.points) * self.layout.px_per_unit)
-        exact = visible & (correlations > 0.8) & (tightness(np.square(shifts_px).sum(0)) > 0.5)
+        exact = visible & (correlations > _CLEAR_CORRELATION) & (tightness(np.square(shifts_px).sum(0)) > 0.5)
         return np.asarray(exact & (np.square(expected_px).sum(0) > 0.15))
+
+    def as_one(self, luma: Array, near: Array) -> tuple[Array, Array]:
+        """The pose, a small shift from `near`, that most landmarks share almost exactly; and which they are."""
+        _, shifts_px, correlations, _ = sample = self.patches.sample(luma, near)
+        clear = patches.in_view(sample, luma) & (correlations > _CLEAR_CORRELATION)
+        shift_px = self.layout.tightest_shift(shifts_px, clear.astype(float))
+        misses_px = shifts_px - (self.layout.whitening @ shift_px).T
+        pose = near @ translation(*shift_px / self.layout.px_per_unit)
+        return pose, clear & (tightness(np.square(misses_px).sum(0)) > 0.5)
 
     def read(self, luma: Array, anchor_to_frame: Array, unrest: Array, turning: bool) -> Reading | None:
         """Refine a guess that is within about two pixels. `unrest` is the running squared residual of each cell."""

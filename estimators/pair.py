@@ -25,7 +25,7 @@ from estimators.geometry import (
 )
 from estimators.prepared import Prepared
 from estimators.settings import Settings
-from estimators.structure import LOOSE
+from estimators.structure import LOOSE_ERROR
 from estimators.view import View, fitted, resized
 
 Method = Literal["auto", "features", "phase", "cnn"]
@@ -102,7 +102,7 @@ def _best(a: View, b: View, settings: Settings, model: ensemble.Model | None) ->
     """Any homography; but where that is loose, as on a bare horizon, a turn of one camera if one fits."""
     fixed, moving = Prepared(a, settings), Prepared(b, settings)
     free = _verified(fixed, moving, _guesses(fixed, moving, model))
-    if free is None or free.error < LOOSE or a.size != b.size or max(a.size) < _LEAST_WHOLE_PICTURE_PX:
+    if free is None or free.error < LOOSE_ERROR or a.size != b.size or max(a.size) < _LEAST_WHOLE_PICTURE_PX:
         return free
     fixed.turning = moving.turning = True
     turned = _verified(fixed, moving, search.proposals(fixed, moving))

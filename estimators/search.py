@@ -66,13 +66,11 @@ class Search:
         self._fallbacks = Allowance(self._settings.ensemble.interval_s, burst=2)
         self.fallback_runs = 0
 
-    def sighting(self, anchor: Anchor, match: verify.Match) -> Sighting:
-        return Sighting(anchor, match, self._settings.tracking.lens_misfit)
-
     def polished(
         self, anchor: Anchor, frame: Prepared, verdict: Verdict, method: str, guess: Array | None = None
     ) -> Sighting:
-        return self.sighting(anchor, verify.polish(self._anchors.prepared(anchor), frame, verdict, method, guess))
+        match = verify.polish(self._anchors.prepared(anchor), frame, verdict, method, guess)
+        return self._anchors.sighting(anchor, match)
 
     def _anywhere(self, anchor: Prepared, frame: Prepared) -> tuple[str, Verdict] | None:
         judged = ((method, verify.judge(anchor, frame, guess)) for method, guess in proposals(anchor, frame))
@@ -137,7 +135,7 @@ class Search:
             prepared, guess = self._anchors.prepared(anchor), np.asarray(reference_to_frame @ anchor.to_reference)
             reading = prepared.read(frame, guess) if anchor.tied else None
             if reading and reading.share > 0.3:
-                met.append(self.sighting(anchor, verify.Match("landmarks", reading.fit, reading)))
+                met.append(self._anchors.sighting(anchor, verify.Match.of(reading)))
             elif (
                 thorough
                 and (verdict := verify.judge(prepared, frame, guess, expected=True))

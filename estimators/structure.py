@@ -17,8 +17,8 @@ from estimators.fit import Fit, Layout, refit
 from estimators.geometry import lengths, plausible, project, px_per_unit, size_of, to_units, warp
 from estimators.settings import Structure
 
-LOOSE = 0.02
-"""A corner error, in units."""
+LOOSE_ERROR = 0.02
+"""A match with a larger corner error, in units, is worth trying to better."""
 _TILE_COUNT = 100
 _REACH_PX = 10
 _GATE_PX = 1.5
@@ -68,7 +68,7 @@ class Verdict:
     @property
     def loose(self) -> bool:
         """The support leaves the corners open. A guess that is wrong elsewhere can lock on to one part like this."""
-        return self.fit.error > LOOSE
+        return self.fit.error > LOOSE_ERROR
 
 
 class Tiles:

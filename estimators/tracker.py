@@ -77,12 +77,14 @@ class Tracker:
         track, view = self._track, frame.view
         if track is None or not same_aspect(view.size, track.anchor.view.size):
             return self._inspect(frame, None, None)
+        if track.fresh and self._continuous:  # against itself, even the anchor's grain agreed
+            track.anchor.usual_span = 0.0
         followed = track.follow(frame, jumps=self._continuous and self._reason is None)
         unbroken = self._continuous and (self._reason is None or not track.anchor.tied)
         trusted = followed if followed and unbroken and not track.doubts(followed) else None
         if trusted is None or self._wants_inspection(trusted, view):
             return self._inspect(frame, followed, trusted)
-        grounded = self._ground.by_rigidity(frame, trusted, self._clock_s, continuous=True)
+        grounded = self._ground.kept_to(frame, trusted, self._clock_s, continuous=True)
         track.advance(grounded, verified=grounded is not trusted, continuous=grounded is trusted)
         track.rely_on(grounded, view, self._clock_s, self._audit_at_s)
         return self._estimate(grounded, view)
@@ -136,7 +138,7 @@ class Tracker:
         if self._audit.bend:  # bent rows teach nothing, and no homography straightens them
             found = found.doubted(2.5 * self._audit.bend)
         elif found.anchor.tied:
-            found = self._ground.by_rigidity(frame, found, self._clock_s, self._continuous)
+            found = self._ground.kept_to(frame, found, self._clock_s, self._continuous)
             if routine:
                 self._upkeep.learn_sensor(frame, found)
             found = self._settle(frame, found, trusted, thorough=kept is None)

@@ -66,9 +66,8 @@ class Upkeep:
         if audit.light_change:
             return None
         spanned = span(verdict.points, verdict.agreeing, verdict.textured) if verdict else 0.0
-        if reading:
-            spanned = max(spanned, reading.span)
-        usual = anchor.usual_span or spanned
+        spanned = max(spanned, reading.span) if reading else spanned
+        usual = anchor.usual_span or (reading.span if reading else spanned)  # tiles reach further than landmarks
         anchor.usual_span = usual + min(0.2, elapsed_s / _SPAN_MEMORY_S) * (spanned - usual)
         return min(1.0, spanned / max(usual, 1e-6))
 

@@ -33,6 +33,11 @@ class Match(NamedTuple):
     doubt: float = 0.0
     """Corner error, in units, beyond what the fit itself can see."""
 
+    @classmethod
+    def of(cls, reading: Reading, doubt: float = 0.0) -> Match:
+        """By the landmarks alone."""
+        return cls("landmarks", reading.fit, reading, doubt=doubt)
+
 
 class Conflict(Exception):
     """Two different alignments explain the same parts of the picture equally well."""

@@ -22,7 +22,7 @@ from models.network import Matcher
 from models.pairs import cut, random_move
 from models.weather import expose
 
-SIDE_PX = 176
+FRAME_PX = 176
 """Frames are squeezed to this square, so that a patch holds most of one, as it does when tracking."""
 _BATCH = 16
 _RATE = 6e-5
@@ -49,7 +49,7 @@ def _batch(rng: Generator, pictures: Sequence[Array], same_frame: bool = False) 
     """Moving and fixed patches, and the warp that was added between them."""
     rows = []
     for first, second in rng.integers(len(pictures), size=(_BATCH, 2)):
-        place, move = translation(*rng.uniform(12, SIDE_PX - cells.SIDE_PX - 12, 2)), random_move(rng)
+        place, move = translation(*rng.uniform(12, FRAME_PX - cells.SIDE_PX - 12, 2)), random_move(rng)
         patches = cut(pictures[first if same_frame else second], place @ move), cut(pictures[first], place)
         rows.append((*(expose(rng, patch).transpose(2, 0, 1) for patch in patches), move.astype(np.float32)))
     moving, fixed, moves = (torch.from_numpy(np.stack(part)) for part in zip(*rows, strict=True))

@@ -27,7 +27,7 @@ def adapt(source: Path, output: Path, config: Path | None, steps: int) -> None:
         raise UserError("there is no model to start from")
     if output.suffix.lower() != ".onnx" or not output.parent.is_dir():
         raise UserError(f"--output {output} must be an .onnx file in a folder that exists")
-    pictures = [picture for _, picture in sample(source, _FRAMES, lambda view: view.colour((adapt.SIDE_PX,) * 2))]
+    pictures = [picture for _, picture in sample(source, _FRAMES, lambda view: view.colour((adapt.FRAME_PX,) * 2))]
     network = export.from_onnx(start.path)
     outcome = adapt.adapt(network, pictures, progress(range(steps), steps, "Training"))
     click.echo(outcome)

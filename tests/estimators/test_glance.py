@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daemon.simulator.farm import noise
-from estimators.geometry import translation
+from estimators.geometry import in_pixels, translation
 from estimators.glance import Glance
 from estimators.tracker import Tracker
 from estimators.view import View
-from tests.support import error_px, pose, shot, site, view
+from tests.support import SIZE, error_px, pose, shot, site, view
 
 FPS = 25
 
@@ -71,6 +71,21 @@ def test_there_are_none_when_turned_off_or_without_precision_to_spare(glances, s
 def test_the_first_frame_of_any_change_gets_a_full_reading(glances, change):
     settled().update(view(**change), 3 / FPS)
     assert glances == [True, False]
+
+
+def test_a_drone_that_starts_to_tilt_over_a_strip_of_scene_soon_gets_a_full_reading(glances):
+    def strip(picture):
+        picture[:110] = picture[180:] = 128
+        return picture
+
+    tracker = settled(View.of(strip(shot(grain=0.5))))
+    for index in range(3, 7):
+        truth = in_pixels(np.array([[1, 0, 0], [0, 1, 0], [0, 0.0008 * (index - 2), 1]]), SIZE, SIZE)
+        picture = cv2.warpPerspective(
+            strip(shot(grain=0.5)), truth, SIZE, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, borderMode=1
+        )
+        tracker.update(View.of(picture), index / FPS)
+    assert glances[0] and not glances[-1]
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])

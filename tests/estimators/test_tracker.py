@@ -43,6 +43,29 @@ def test_wind_that_rises_within_seconds_gives_no_wrong_answer():
     assert score.counts["wrong"] == 0 and score.share("held", "due") > 0.9
 
 
+@pytest.mark.parametrize("lean_px", [3, 6])
+def test_a_crop_that_leans_slowly_and_evenly_is_not_a_drones_shear(lean_px):
+    across, down = np.meshgrid(np.arange(SIZE[0], dtype=np.float32), np.arange(SIZE[1], dtype=np.float32))
+    height, tracker, errors_px = np.clip((down / SIZE[1] - 0.55) / 0.45, 0, 1), started(), []
+    for step in range(1, 90):
+        leaning = across + np.float32(lean_px * min(1, step / 60)) * height
+        picture = cv2.remap(shot(), leaning, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+        errors_px.append(error_px(tracker.update(View.of(picture), step / 25).frame_to_reference_px, IDENTITY))
+    assert max(errors_px) < 2 and errors_px[-1] < 0.2
+
+
+def test_a_strip_of_scene_in_a_flat_picture_is_its_usual_coverage():
+    def strip():
+        picture = np.random.default_rng(len(found)).normal(128, 2, SIZE[::-1]).astype(np.uint8)
+        picture[100:190] = view().luma[100:190]
+        return View(picture)
+
+    tracker, found = Tracker(site()), []
+    for step in range(30):
+        found.append(tracker.update(strip(), step / 5))
+    assert [each.status for each in found[10:]] == ["TRACKING"] * 20
+
+
 def test_warping_a_frame_by_h_rectifies_it():
     moved = shot(20, -8, 1)
     found = started().update(View.of(moved), 1)

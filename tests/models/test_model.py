@@ -70,7 +70,7 @@ def test_the_photometric_loss_trains_a_spoilt_network_back():
     with torch.no_grad():
         network.head.bias[-3:-1] += 1.5
     pictures = [
-        cv2.resize(shot(infrared=bool(index % 2)), (adapt.SIDE_PX,) * 2, interpolation=cv2.INTER_AREA)
+        cv2.resize(shot(infrared=bool(index % 2)), (adapt.FRAME_PX,) * 2, interpolation=cv2.INTER_AREA)
         for index in range(16)
     ]
     outcome = adapt.adapt(network, pictures, range(25))
