@@ -163,6 +163,15 @@ class Bench:
                 steady_ms,
                 "2",
             )
+        for name, now in (
+            ("wind", Conditions(wind_px=4)),
+            ("infrared against a day anchor", Conditions(infrared=True, grain=6)),
+            ("fog too grainy for landmarks", Conditions(fog=1.3, grain=8)),
+            ("unbroken vibration", Conditions(bend_px=4)),
+        ):
+            stills = (camera.shoot(now if index else Conditions()) for index in range(75))
+            times = frame_ms([self.ours()], (Frame(View.of(still), index / 25) for index, still in enumerate(stills)))
+            yield _within(f"mean in {name}, against steady", float(times[25:].mean()), steady_ms, "")
 
     def _decoding_s(self, source: str, seconds: float | None = None) -> float:
         """Processor seconds for each second of video."""
