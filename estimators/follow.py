@@ -34,7 +34,7 @@ class Track:
         self._doubt = 0.0
         self._usual: tuple[float, float, float] | None = None
         self._glance: Glance | None = None
-        self._glances_end_s = -math.inf
+        self._glances_end_s, self._glanced = -math.inf, 0
 
     def rely_on(self, sighting: Sighting, view: View, clock_s: float, audit_at_s: float) -> None:
         """Let glances stand in for full readings for a while, if this one was rigid and had precision to spare."""
@@ -55,6 +55,7 @@ class Track:
             self._glance = None
             return None
         self._move_to(reading.fit.anchor_to_frame, continuous=True)
+        self._glanced += 1
         return self._sighting(reading)
 
     @property
@@ -121,4 +122,5 @@ class Track:
             share, was_support, was_mismatch = self._usual
             support, mismatch = 0.7 * was_support + 0.3 * support, 0.8 * was_mismatch + 0.2 * mismatch
         self._usual = share, support, mismatch
-        reading.teach(self.anchor.unrest, self._anchors.settings.landmarks.learning_rate)
+        reading.teach(self.anchor.unrest, self._anchors.settings.landmarks.learning_rate, 1 + self._glanced)
+        self._glanced = 0

@@ -64,12 +64,16 @@ class Reading(NamedTuple):
         """Whether so much of the picture fits almost exactly that it cannot be the crest of a wave."""
         return self.tight > _RIGID_SHARE
 
-    def teach(self, unrest: Array, rate: float) -> None:
-        """Move each cell's unrest towards what this frame showed. An unmatched landmark counts as restless."""
+    def teach(self, unrest: Array, rate: float, frames: int) -> None:
+        """Move each cell's unrest towards what this frame showed. An unmatched landmark counts as restless.
+
+        The reading stands for `frames`, glances included, or trust would take minutes to return on calm video.
+        """
         seen = np.where(self.matched, np.minimum(self.fit.squared_px, MAX_UNREST), 0.25 * MAX_UNREST)
         change = seen - unrest[self.cells]
         # Trust returns more slowly than it goes, so that it outlasts the lull between gusts.
-        unrest[self.cells] += rate * self.visible * np.maximum(change, _FORGIVENESS * change)
+        forgiveness = min(1.0, _FORGIVENESS * frames)
+        unrest[self.cells] += rate * self.visible * np.maximum(change, forgiveness * change)
 
 
 def static_weights(unrest: Array) -> Array:
