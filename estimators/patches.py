@@ -21,7 +21,7 @@ _AXIS = np.arange(PATCH_PX) - (PATCH_PX - 1) / 2
 _OFFSETS = np.stack([np.ones(PATCH_PX**2), np.tile(_AXIS, PATCH_PX), np.repeat(_AXIS, PATCH_PX)])
 _PLANE = np.ascontiguousarray((_OFFSETS / np.linalg.norm(_OFFSETS, axis=1, keepdims=True)).T, np.float32)
 # A homography is affine across one patch, so three probes place all of its pixels. The first is its centre.
-_PROBES_PX = np.array([[0, 0], [1, 0], [0, 1]]) * PATCH_PX / 2
+_PROBES_PX = np.array([[0, 0], [1, 0], [0, 1]])
 _BETWEEN_PROBES = np.linalg.solve(np.vstack([np.ones(3), _PROBES_PX.T]), _OFFSETS).astype(np.float32)
 
 
