@@ -39,7 +39,7 @@ class Track:
     def rely_on(self, sighting: Sighting, view: View, clock_s: float, audit_at_s: float) -> None:
         """Let glances stand in for full readings for a while, if this one was rigid and had precision to spare."""
         reading, landmarks = sighting.match.reading, self._anchors.prepared(self.anchor).landmarks
-        if not (reading and landmarks and self.anchor.tied and clock_s >= self._glances_end_s and reading.rigid):
+        if not (reading and landmarks and clock_s >= self._glances_end_s and reading.rigid):
             return
         settings, scale_px = self._anchors.settings, px_per_unit(self._anchors.reference.view.size)
         spare = sighting.link_error * scale_px < _GLANCE_TOLERANCE_SHARE * settings.tracking.tolerance_px

@@ -65,28 +65,34 @@ class Tracker:
         self._elapsed_s = step_s if math.isfinite(step_s) else 0.0
         self.memory.since_added_s += self._elapsed_s
         self.memory.since_checked_s += self._elapsed_s
-        glanced = self._track.glance(view, clock_s) if self._track else None
+        track = self._track
+        undisturbed = track and (track.anchor.tied or not self._retries.search_due(view, clock_s))
+        glanced = track.glance(view, clock_s) if track and undisturbed else None
         estimate = self._estimate(glanced, view) if glanced else self._measure(self.anchors.prepare_frame(view))
         if self._upkeep.changes:
             estimate, self._upkeep.changes = replace(estimate, changes=tuple(self._upkeep.changes)), []
         return estimate
 
+    def _followable(self, view: View) -> Track | None:
+        track = self._track
+        return track if track and self._continuous and same_aspect(view.size, track.anchor.view.size) else None
+
     def _measure(self, frame: Prepared) -> Estimate:
         if not self.memory.anchors:
             return self._begin(frame)
-        track, view = self._track, frame.view
-        if track is None or not same_aspect(view.size, track.anchor.view.size):
-            return self._inspect(frame, None, None)
-        if track.fresh and self._continuous:  # against itself, even the anchor's grain agreed
+        view = frame.view
+        track = self._followable(view)
+        if track and track.fresh:  # against itself, even the anchor's grain agreed
             track.anchor.usual_span = 0.0
-        followed = track.follow(frame, jumps=self._continuous and self._reason is None)
-        unbroken = self._continuous and (self._reason is None or not track.anchor.tied)
-        trusted = followed if followed and unbroken and not track.doubts(followed) else None
+        if track is None or (self._reason and track.anchor.tied):
+            return self._inspect(frame, None)
+        followed = track.follow(frame, jumps=self._reason is None)
+        trusted = followed if followed and not track.doubts(followed) else None
         if trusted is None or self._wants_inspection(trusted, view):
-            return self._inspect(frame, followed, trusted)
+            return self._inspect(frame, trusted)
         grounded = self._ground.kept_to(frame, trusted, self._clock_s, continuous=True)
         track.advance(grounded, verified=grounded is not trusted, continuous=grounded is trusted)
-        track.rely_on(grounded, view, self._clock_s, self._audit_at_s)
+        track.rely_on(grounded, view, self._clock_s, self._audit_at_s if track.anchor.tied else math.inf)
         return self._estimate(grounded, view)
 
     def _begin(self, frame: Prepared) -> Estimate:
@@ -116,7 +122,7 @@ class Tracker:
             return True
         return self._clock_s >= self._outgrow_at_s and self._upkeep.left_behind(trusted, view) is not None
 
-    def _inspect(self, frame: Prepared, followed: Sighting | None, trusted: Sighting | None) -> Estimate:
+    def _inspect(self, frame: Prepared, trusted: Sighting | None) -> Estimate:
         """Anything but a steady frame: an audit, a doubt, a picture long after the last, or a lost track."""
         routine = self._clock_s >= self._audit_at_s
         # Thin support may be all that fog has left of the picture: its captions. So it is verified afresh.
@@ -124,7 +130,7 @@ class Tracker:
         try:
             # An earlier doubt has stood until now, and is weighed afresh below.
             kept = kept and kept.undoubted()
-            found = kept or self._locate(frame, followed, trusted if trusted and not trusted.anchor.tied else None)
+            found = kept or self._locate(frame, trusted if trusted and not trusted.anchor.tied else None)
             if found is None:
                 return self._lost(frame)
             found = self._ground.by_rest(frame, found)
@@ -155,21 +161,17 @@ class Tracker:
         self._audit = replace(fresh, inlier_ratio=self._audit.inlier_ratio) if stands else fresh
         return fresh
 
-    def _locate(self, frame: Prepared, followed: Sighting | None, provisional: Sighting | None) -> Sighting | None:
+    def _locate(self, frame: Prepared, provisional: Sighting | None) -> Sighting | None:
         """Search the tied anchors, as often as the pacing allows; failing that, keep to a provisional one."""
         view, retries, tracking = frame.view, self._retries, self._reason is None
         if not (tracking or retries.may_look(self._clock_s)):
             return provisional
+        hopeful = tracking or not self._continuous or self._back_in_place(frame)
+        if not (hopeful or retries.search_due(view, self._clock_s)):
+            return provisional
         if frame.blank:
             self._reason = frame.flatness
             return None
-        hopeful = (
-            tracking
-            or not self._continuous
-            or (followed is not None and followed.anchor.tied and self._reason != "conflict")
-        )
-        if not (hopeful or retries.search_due(view, self._clock_s)):
-            return provisional
         ranked = self.anchors.ranked(view, [self._track.anchor] if self._track and self._continuous and hopeful else [])
         tied, pose = [anchor for anchor in ranked if anchor.tied], self.memory.frame_to_reference
         if tracking and self._track:
@@ -186,6 +188,11 @@ class Tracker:
         return provisional or self.search.find(
             frame, [each for each in ranked if not each.tied], [], pose, self._clock_s
         )
+
+    def _back_in_place(self, frame: Prepared) -> bool:
+        """Whether the landmarks of a lost track show where they were last seen."""
+        track = self._followable(frame.view)
+        return bool(track and track.anchor.tied and self._reason != "conflict" and track.follow(frame, jumps=False))
 
     def _lost(self, frame: Prepared) -> Estimate:
         clear = self._reason in ("no_match", "view_changed")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from estimators.geometry import size_of
 SMALL_PX = 640
 THUMBNAIL_PX = 320
 GLIMPSE = (32, 18)
+_FLAT_LEVELS = 4
 
 
 def fitted(size: Size, long_side_px: int) -> Size:
@@ -95,5 +97,6 @@ class View:
         """A few hundred sampled means, of unit length, whose product says how alike two pictures look."""
         sampled = cv2.resize(self.luma, (4 * GLIMPSE[0], 4 * GLIMPSE[1]), interpolation=cv2.INTER_NEAREST)
         means = cv2.resize(sampled, GLIMPSE, interpolation=cv2.INTER_AREA).ravel().astype(np.float32)
-        means -= means.mean()
-        return np.asarray(means / (np.linalg.norm(means) + 1e-3))
+        # The last entry makes two pictures of nothing but grain look alike.
+        looks = np.append(means - means.mean(), _FLAT_LEVELS * math.sqrt(len(means)))
+        return np.asarray(looks / np.linalg.norm(looks))

@@ -101,6 +101,15 @@ def test_a_jump_of_exactly_one_row_does_not_pass_a_glance(glances):
     assert glances == [True, False] and error_px(found.frame_to_reference_px, translation(40, 0)) < 0.2
 
 
+def test_glances_at_a_provisional_anchor_give_no_h_and_do_not_hide_the_way_back(glances):
+    tracker = settled(anchors={"provisional_after_s": 0.1})
+    elsewhere = [view(load=1) for _ in range(5)]
+    found = [tracker.update(elsewhere[index % 5], index / FPS) for index in range(3, 78)]
+    assert sum(glances) > 50 and all(each.frame_to_reference_px is None for each in found)
+    assert error_px(found[-1].frame_to_anchor_px, translation(0, 0)) < 0.2
+    assert error_px(tracker.update(view(3), 78 / FPS).frame_to_reference_px, pose(3)) < 0.3
+
+
 def test_a_change_of_resolution_is_seen_at_once():
     found = settled().update(View.of(cv2.resize(shot(), (1280, 720))), 3 / FPS)
     assert [each.reason for each in found.changes] == ["resolution"]

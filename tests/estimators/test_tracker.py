@@ -14,6 +14,7 @@ from daemon.simulator.camera import Conditions, SimulatedCamera
 from daemon.simulator.farm import noise
 from daemon.sources.frame import Frame
 from estimators.geometry import IDENTITY, translation
+from estimators.search import Search
 from estimators.tracker import Tracker
 from estimators.view import View
 from tests.support import SIZE, error_px, pose, shot, site, view
@@ -217,6 +218,21 @@ def test_an_unknown_view_gets_a_provisional_anchor_and_no_h():
     assert found.reason == "no_match" and found.frame_to_reference_px is None
     assert error_px(found.frame_to_anchor_px, IDENTITY) < 0.2
     assert error_px(tracker.update(view(3), 41).frame_to_reference_px, pose(3)) < 0.3
+
+
+def test_a_long_night_is_searched_at_the_slowest_pace_and_its_end_at_once(monkeypatch):
+    tracker, searched_at_s, find = started(), [], Search.find
+
+    def counted(search, frame, near, far, pose, clock_s):
+        searched_at_s.extend([clock_s] if near else [])
+        return find(search, frame, near, far, pose, clock_s)
+
+    monkeypatch.setattr(Search, "find", counted)
+    night = [view(exposure=0, grain=2) for _ in range(7)]
+    assert {tracker.update(night[index % 7], index / 5).reason for index in range(1, 200)} == {"dark"}
+    assert len(searched_at_s) > 4 and np.diff(searched_at_s)[2:].min() >= 7.9
+    found = [tracker.update(view(30), 40 + index / 5) for index in range(4)]
+    assert error_px(found[-1].frame_to_reference_px, pose(30)) < 0.3
 
 
 def test_a_provisional_anchor_is_tied_in_by_a_frame_that_matches_both():
