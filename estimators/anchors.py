@@ -123,6 +123,7 @@ class AnchorSet:
             )
         if anchor not in self._warm:
             self._warm.append(anchor)
+            self._warm.sort(key=lambda each: each.id == self.memory.active_id)  # the active one cools last
             if len(self._warm) > _WARM_ANCHORS and (cold := self._prepared.get(self._warm.pop(0))):
                 cold.shed()
         return self._prepared[anchor]
