@@ -69,7 +69,7 @@ def _child(*arguments: object) -> tuple[float, float]:
             if line.startswith("VmHWM")
         ]
         peak_mb = int(found[0]) / 1024 if found else peak_mb
-        time.sleep(0.05)
+        time.sleep(0.01)
     process.returncode = ended[1]
     if process.returncode:
         raise RuntimeError(f"framedrift {arguments[0]} failed")
@@ -140,11 +140,7 @@ class Bench:
             axis=0,
         )
         yield _faster("mean over every scenario, against Lucas-Kanade", means[0], means[1], "2")
-        sizes = [
-            float(np.median(frame_ms([self.ours()], open_footage(self.clip("calm", size)))))
-            for size in ((3840, 2160), FULL_HD)
-        ]
-        yield _within("steady 4K frame, against 1080p", sizes[0], sizes[1], "1.5")
+        yield from self._sizes()
         steady_ms = float(frame_ms([self.ours()], open_footage(self.live_clip(40))).mean())
         camera = SimulatedCamera(FULL_HD, self.seed)
         for name, now in (
@@ -172,6 +168,17 @@ class Bench:
             stills = (camera.shoot(now if index else Conditions()) for index in range(75))
             times = frame_ms([self.ours()], (Frame(View.of(still), index / 25) for index, still in enumerate(stills)))
             yield _within(f"mean in {name}, against steady", float(times[25:].mean()), steady_ms, "")
+
+    def _sizes(self) -> Iterator[Row]:
+        """Decoding 4K flushes more of the caches, which slows whatever runs next. The second row takes that out."""
+        large, small, rounds = self.clip("calm", (3840, 2160)), self.clip("calm"), []
+        for _ in range(5):
+            flushed = (frame for _, frame in zip(open_footage(large), open_footage(small), strict=True))
+            feeds = open_footage(large), open_footage(small), flushed
+            rounds.append([np.median(frame_ms([self.ours()], frames)) for frames in feeds])
+        large_ms, small_ms, flushed_ms = np.median(rounds, axis=0)
+        yield _within("steady 4K frame, against 1080p", large_ms, small_ms, "1.5")
+        yield _within("the same, with 4K decoded before the 1080p frame too", large_ms, flushed_ms, "")
 
     def _decoding_s(self, source: str, seconds: float | None = None) -> float:
         """Processor seconds for each second of video."""
