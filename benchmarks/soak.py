@@ -174,7 +174,8 @@ def main(frames: int) -> None:
         logs.start(logging.INFO)
         logs.log.addHandler(meter)
         logs.log.propagate = False
-        Service(lambda: load(daemon.site_file), Days(folder)).run(load(daemon.site_file), [meter])
+        service = Service(lambda: load(daemon.site_file), Days(folder))
+        service.run(load(daemon.site_file), [meter])
     print_table(("frames", "resident MB", "threads", "descriptors", "MB written", "log lines"), meter.samples)
     _, memory, threads, descriptors, written, lines = np.array(meter.samples).T
     days = meter.count / _DAY
@@ -182,6 +183,7 @@ def main(frames: int) -> None:
     half = _SAMPLES // 2
     checks = {
         "one reference": len(meter.references - {None}) == 1,
+        "the model loaded": service.network.provider is not None,
         "under 300 MB": memory.max() < 300,
         "flat memory": memory[half:].max() < 1.1 * memory[:half].max(),
         "flat threads and descriptors": all(each[half:].min() <= each[:half].max() for each in (threads, descriptors)),
