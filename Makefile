@@ -29,19 +29,19 @@ install camera uninstall:
 	@sh deploy/install.sh $@
 
 generated: $(VENV)/.dev  ## Rewrite the schema, the page of keys and the dashboards
-	$(RUN) -m daemon schema > configs/site.schema.json
-	$(RUN) -m daemon.config.manual > docs/site-keys.md
+	$(RUN) -m framedrift schema > configs/site.schema.json
+	$(RUN) -m framedrift.daemon.config.manual > docs/site-keys.md
 	$(RUN) -m deploy.grafana.generate
 
-lock: $(VENV)/.uv  ## Pin the newest versions of every dependency
+lock: $(VENV)/.dev  ## Pin the newest versions of every dependency
 	$(VENV)/bin/uv pip compile --quiet --universal --all-extras --python-version 3.10 --no-header --no-annotate \
 		pyproject.toml --upgrade --output-file requirements.lock
 
 model: $(VENV)/.dev  ## Train, or resume, the network on PHOTOGRAPHS="folder ..." and export it
 	$(if $(PHOTOGRAPHS),,$(error name the folders of JPEGs: make model PHOTOGRAPHS="a b"))
 	mkdir -p build
-	MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=2000000000 $(RUN) -m models.train build/checkpoint.pt $(PHOTOGRAPHS)
-	$(RUN) -m models.export build/checkpoint.pt models/homography.onnx
+	MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=2000000000 $(RUN) -m framedrift.models.training.train build/checkpoint.pt $(PHOTOGRAPHS)
+	$(RUN) -m framedrift.models.training.export build/checkpoint.pt models/homography.onnx
 
 benchmarks: $(VENV)/.peers tools  ## Accuracy and speed beside the peers
 	$(RUN) -m benchmarks.accuracy
@@ -73,10 +73,6 @@ $(VENV)/.demo: pyproject.toml requirements.lock | $(VENV)/bin/pip
 $(VENV)/.dev: pyproject.toml requirements.lock | $(VENV)/bin/pip
 	@sh deploy/need.sh gcc pkg-config libsystemd-dev python3-dev
 	$(PIP) -e ".[demo,dev,systemd,train]"
-	@touch $@
-
-$(VENV)/.uv: | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet uv
 	@touch $@
 
 # Without its own dependencies, one of which is a second OpenCV.

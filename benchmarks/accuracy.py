@@ -15,10 +15,10 @@ import cv2
 from benchmarks.peers import METHODS
 from benchmarks.scenarios import SCENARIOS, Truth, render
 from benchmarks.scoring import COLUMNS, Score, print_table
-from daemon.sources.frame import Frame
-from daemon.sources.opening import open_footage
-from estimators.geometry import in_pixels, rotation, translation
-from estimators.view import View
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.opening import open_footage
+from framedrift.estimators.geometry import in_pixels, rotation, translation
+from framedrift.estimators.view import View
 
 Clip = Iterator[tuple[Frame, Truth]]
 _INSET = 0.12

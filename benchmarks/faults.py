@@ -12,10 +12,10 @@ from pathlib import Path
 from benchmarks import rig
 from benchmarks.scenarios import encode
 from benchmarks.scoring import print_table
-from daemon.config.site import Mqtt
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from estimators.arrays import Size
-from estimators.view import resized
+from framedrift.daemon.config.site import Mqtt
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.estimators.arrays import Size
+from framedrift.estimators.view import resized
 
 _LASTING_S = 12
 _SMALLER = 640, 360

@@ -17,16 +17,16 @@ import numpy as np
 from benchmarks.peers import Framedrift
 from benchmarks.scenarios import Truth
 from benchmarks.scoring import Score, print_table
-from daemon.config.loading import load_for_footage
-from daemon.network import Network
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.sources.frame import Frame
-from estimators.arrays import Array
-from estimators.ensemble import SWATCH_SIZE
-from estimators.geometry import IDENTITY, corners_px, lengths, project, through, translation
-from estimators.pair import Method, align
-from estimators.settings import Aggregate
-from estimators.view import View
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.ensemble import SWATCH_SIZE
+from framedrift.estimators.geometry import IDENTITY, corners_px, lengths, project, through, translation
+from framedrift.estimators.pair import Method, align
+from framedrift.estimators.settings import Aggregate
+from framedrift.estimators.view import View
+from framedrift.models.runtime import OnnxModel
 
 Pair = tuple[View, View, Array]
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -50,7 +50,7 @@ def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[
     return pairs
 
 
-def misses(pairs: list[Pair], method: Method, network: Network, **ensemble: object) -> Array:
+def misses(pairs: list[Pair], method: Method, network: OnnxModel, **ensemble: object) -> Array:
     """(pairs, 4, 2): how far each corner is from the truth."""
     settings, outline = load_for_footage(None, {"ensemble": ensemble}), corners_px(SWATCH_SIZE)
     answers = (align(a, b, settings, method, network).b_to_a_px for a, b, _ in pairs)
@@ -62,14 +62,14 @@ def misses(pairs: list[Pair], method: Method, network: Network, **ensemble: obje
     )
 
 
-def methods(name: str, pairs: list[Pair], network: Network) -> Iterator[list[str]]:
+def methods(name: str, pairs: list[Pair], network: OnnxModel) -> Iterator[list[str]]:
     every: tuple[Method, ...] = ("features", "cnn", "auto")
     for method in every:
         errors = lengths(misses(pairs, method, network)).mean(1)
         yield [name, method, f"{errors.mean():.2f}", f"{np.median(errors):.3f}", f"{np.mean(errors < 3):.0%}"]
 
 
-def aggregates(pairs: list[Pair], network: Network) -> Iterator[list[str]]:
+def aggregates(pairs: list[Pair], network: OnnxModel) -> Iterator[list[str]]:
     def figures(**ensemble: object) -> str:
         found = misses(pairs, "cnn", network, **ensemble)
         edpe, rmse = lengths(found).sum(1).mean(), np.sqrt(np.square(found).mean((1, 2))).mean()
@@ -91,7 +91,7 @@ def hard_moves(worlds: Sequence[Array | None], seed: int) -> Iterator[tuple[Simu
         yield camera, Conditions(pose, infrared=True, grain=6) if index % 2 else Conditions(pose, fog=1, grain=3)
 
 
-def rescues(worlds: Sequence[Array | None], count: int, network: Network, seed: int) -> Iterator[list[object]]:
+def rescues(worlds: Sequence[Array | None], count: int, network: OnnxModel, seed: int) -> Iterator[list[object]]:
     """A reference by day, then one frame after a hard move."""
     scores = {False: Score(), True: Score()}
     for camera, after in islice(hard_moves(worlds, seed), count):
@@ -122,7 +122,7 @@ def main(
     photographs: Path, infrared: Path | None, worlds: Path | None, table_pairs: int, count: int, seed: int
 ) -> None:
     network, sets = (
-        Network(),
+        OnnxModel(),
         {"colour": protocol([(path, path) for path in sorted(photographs.glob("*.jpg"))], count, seed)},
     )
     if infrared:

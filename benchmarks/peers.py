@@ -12,12 +12,12 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
-from daemon.camera import Camera
-from daemon.config.loading import load_for_footage
-from daemon.network import Network
-from daemon.sources.frame import Frame
-from estimators.arrays import Array
-from estimators.geometry import IDENTITY, inverse, project, size_of, translation
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.sources.frame import Frame
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import IDENTITY, inverse, project, size_of, translation
+from framedrift.models.runtime import OnnxModel
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Method(Protocol):
 class Framedrift:
     """Everything that `analyze` does between a decoded frame and its result."""
 
-    def __init__(self, options: dict[str, Any] | None = None, network: Network | None = None) -> None:
-        self.camera = Camera(load_for_footage(None, options), None, network or Network())
+    def __init__(self, options: dict[str, Any] | None = None, network: OnnxModel | None = None) -> None:
+        self.camera = Camera(load_for_footage(None, options), None, network or OnnxModel())
 
     def __call__(self, frame: Frame) -> Answer:
         found = self.camera.process(frame).estimate

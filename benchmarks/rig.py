@@ -23,13 +23,13 @@ import yaml
 from paho.mqtt.client import MQTTMessage
 from prometheus_client.parser import text_string_to_metric_families
 
-from daemon.config.address import free_port
-from daemon.config.site import Mqtt
-from daemon.outputs.broker import client_for
+from framedrift.daemon.config.address import free_port
+from framedrift.daemon.config.site import Mqtt
+from framedrift.daemon.outputs.broker import client_for
 
 T = TypeVar("T")
 ROOT = Path(__file__).resolve().parent.parent
-FRAMEDRIFT = [sys.executable, "-m", "daemon"]
+FRAMEDRIFT = [sys.executable, "-m", "framedrift"]
 
 
 def tool(name: str) -> str:

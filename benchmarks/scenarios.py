@@ -10,9 +10,9 @@ from pathlib import Path
 import av
 import numpy as np
 
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from estimators.arrays import Array, Size
-from estimators.geometry import corners_px, through
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import corners_px, through
 
 FPS = 5
 FULL_HD = 1920, 1080

@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.peers import Answer
 from benchmarks.scenarios import Truth
-from estimators.arrays import Size
-from estimators.geometry import IDENTITY, corners_px, distance
+from framedrift.estimators.arrays import Size
+from framedrift.estimators.geometry import IDENTITY, corners_px, distance
 
 TOLERANCE_PX = 3.0
 _NOTICED_PX = 1.5

@@ -23,15 +23,15 @@ import numpy as np
 from benchmarks import rig
 from benchmarks.scenarios import FULL_HD
 from benchmarks.scoring import print_table
-from daemon import logs
-from daemon.config.loading import load
-from daemon.loop import Output
-from daemon.results import Result
-from daemon.service import Service
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.sources.frame import Frame, Link, SourceError
-from estimators.arrays import Array
-from estimators.view import View
+from framedrift.daemon.config.loading import load
+from framedrift.daemon.loop import Output
+from framedrift.daemon.results import Result
+from framedrift.daemon.service import Service
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.system import logs
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.view import View
 
 _FPS = 10
 _DAY = 86400 * _FPS

@@ -25,16 +25,16 @@ from benchmarks import rig
 from benchmarks.peers import Framedrift, LucasKanade, Method, Recipe, SiftMagsac
 from benchmarks.scenarios import FULL_HD, SCENARIOS, encode, render, shots
 from benchmarks.scoring import print_table
-from daemon.config.loading import load_for_footage
-from daemon.network import Network
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.sources.frame import Frame
-from daemon.sources.opening import open_footage
-from estimators import verify
-from estimators.arrays import Array, Size
-from estimators.ensemble import propose
-from estimators.tracker import Tracker
-from estimators.view import View
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.opening import open_footage
+from framedrift.estimators import verify
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.ensemble import propose
+from framedrift.estimators.tracker import Tracker
+from framedrift.estimators.view import View
+from framedrift.models.runtime import OnnxModel
 
 Row = tuple[str, str, str, str]
 _LIVE_S = 12
@@ -86,7 +86,7 @@ def _within(what: str, ours: float, theirs: float, target: str, unit: str = "ms"
 
 class Bench:
     def __init__(self, folder: Path, seed: int) -> None:
-        self.folder, self.seed, self.network = folder, seed, Network()
+        self.folder, self.seed, self.network = folder, seed, OnnxModel()
         self.network.load()
 
     def ours(self) -> Method:

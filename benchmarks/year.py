@@ -14,15 +14,15 @@ import cv2
 import numpy as np
 
 from benchmarks.scoring import print_table
-from daemon.camera import Camera
-from daemon.config.loading import load_for_footage
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.simulator.farm import farm, noise
-from daemon.sources.frame import Frame
-from daemon.state.store import Store
-from estimators.arrays import Size
-from estimators.geometry import IDENTITY, corners_px, distance, translation
-from estimators.view import View
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.simulator.farm import farm, noise
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.state.store import Store
+from framedrift.estimators.arrays import Size
+from framedrift.estimators.geometry import IDENTITY, corners_px, distance, translation
+from framedrift.estimators.view import View
 
 _SHOTS_A_DAY = 2
 

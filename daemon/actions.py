@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from daemon.camera import Camera
-from daemon.errors import UserError
-from daemon.logs import log
-from daemon.results import matrix
-from daemon.sources.frame import Frame
-from daemon.sources.pictures import read_picture
-from daemon.state import store
-from daemon.state.epoch import Epoch
-from estimators import geometry, verify
-from estimators.arrays import Array
-from estimators.tracker import Tracker
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.results import matrix
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.pictures import read_picture
+from framedrift.daemon.state import store
+from framedrift.daemon.state.epoch import Epoch
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log
+from framedrift.estimators import geometry, verify
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.tracker import Tracker
 
 STAGED_BACKUP = "restore.db"
 _CLICK_ERROR_PX = 1.5

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import time
 
-from daemon.config.site import Site
-from daemon.errors import UserError
-from daemon.events import Watch
-from daemon.logs import log
-from daemon.results import Event, Result, ResultMaker, iso
-from daemon.sources.frame import Frame
-from daemon.sources.pictures import jpeg, read_picture
-from daemon.state.epoch import Epoch, picture_id
-from daemon.state.store import Store
-from estimators.anchors import Memory
-from estimators.ensemble import Model
-from estimators.fusion import Estimate
-from estimators.tracker import Tracker
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.events import EventDetector
+from framedrift.daemon.results import Event, Result, ResultMaker, iso
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.pictures import jpeg, read_picture
+from framedrift.daemon.state.epoch import Epoch, picture_id
+from framedrift.daemon.state.store import Store
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log
+from framedrift.estimators.anchors import Memory
+from framedrift.estimators.ensemble import Model
+from framedrift.estimators.fusion import Estimate
+from framedrift.estimators.tracker import Tracker
 
 _SAVE_INTERVAL_S = 3600
 _RETRY_SAVE_S = 10
@@ -28,7 +28,7 @@ class Camera:
         """Without a `store` nothing is kept."""
         self.site, self.store, self._model = site, store, model
         self.epoch: Epoch | None = store.load() if store else None
-        self.watch, self._maker = Watch(), ResultMaker()
+        self.watch, self._maker = EventDetector(), ResultMaker()
         self.tracker = Tracker(site, self.epoch.memory if self.epoch else None, model)
         self.events: list[Event] = []
         """Raised and not yet sent."""

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from daemon.config.site import Site
-from daemon.results import Event, Result
-from estimators.arrays import Rows
-from estimators.geometry import corners, corners_px, project_few, to_pixels
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.results import Event, Result
+from framedrift.estimators.arrays import Rows
+from framedrift.estimators.geometry import corners, corners_px, project_few, to_pixels
 
 NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
@@ -57,7 +57,7 @@ class Knocks:
         return {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)} if settled else None
 
 
-class Watch:
+class EventDetector:
     def __init__(self) -> None:
         self._offline = False
         self._lost = Debounce()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from daemon.camera import Camera
-from daemon.results import Event, Result
-from daemon.sources.frame import Frame
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.results import Event, Result
+from framedrift.daemon.sources.frame import Frame
 
 
 class Output:

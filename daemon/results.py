@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from daemon.config.site import Site
-from daemon.sources.frame import Frame
-from daemon.state.epoch import Epoch
-from estimators.anchors import Sighting
-from estimators.arrays import Array
-from estimators.fusion import SIGNALS, Estimate
-from estimators.geometry import inverse, project
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.state.epoch import Epoch
+from framedrift.estimators.anchors import Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fusion import SIGNALS, Estimate
+from framedrift.estimators.geometry import inverse, project
 
 REASONS = {
     "no_frames": "No pictures are coming. Check the camera's power, cable and password.",

@@ -10,26 +10,27 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from typing import Any
 
-from daemon import actions, control
-from daemon.camera import Camera
-from daemon.config.site import RESTART_KEYS, Site, Source
-from daemon.errors import UserError
-from daemon.logs import log, redact
-from daemon.loop import Output, pump
-from daemon.network import Network
-from daemon.outputs.metrics import Metrics
-from daemon.outputs.mqtt import Mqtt
-from daemon.outputs.recorder import Recorder
-from daemon.outputs.snapshots import Snapshots
-from daemon.outputs.web import Web
-from daemon.sources.feed import Feed
-from daemon.sources.frame import Frame, LiveSource
-from daemon.sources.opening import open_live
-from daemon.state.history import History
-from daemon.state.lock import locked
-from daemon.state.store import Store
-from daemon.supervisor import Supervisor
-from daemon.sweeper import Sweeper
+from framedrift.daemon import actions
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config.site import RESTART_KEYS, Site, Source
+from framedrift.daemon.loop import Output, pump
+from framedrift.daemon.outputs.heap import HeapTrimmer
+from framedrift.daemon.outputs.metrics import MetricsServer
+from framedrift.daemon.outputs.mqtt import MqttPublisher
+from framedrift.daemon.outputs.recorder import Recorder
+from framedrift.daemon.outputs.rectified_archive import RectifiedArchive
+from framedrift.daemon.outputs.systemd import SystemdNotifier
+from framedrift.daemon.outputs.web import CameraPage
+from framedrift.daemon.sources.feed import Feed
+from framedrift.daemon.sources.frame import Frame, LiveSource
+from framedrift.daemon.sources.opening import open_live
+from framedrift.daemon.state import control
+from framedrift.daemon.state.history import History
+from framedrift.daemon.state.lock import locked
+from framedrift.daemon.state.store import Store
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log, redact
+from framedrift.models.runtime import OnnxModel
 
 _TICK_S = 0.2
 _PRESENT_S = 30
@@ -60,25 +61,25 @@ class Service:
             (signal.SIGHUP, self._ask_reload),
         ):
             signal.signal(number, handler)
-        folder, self._supervisor, sweeper = site.state_folder, Supervisor(), Sweeper()
+        folder, self._systemd, trimmer = site.state_folder, SystemdNotifier(), HeapTrimmer()
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
             source = self._source or self._open(site.source, site)
             store = Store(folder)
             store.mend()
-            self.network = Network(site.model, folder / "engines", wary=True)
+            self.network = OnnxModel(site.model, folder / "engines", wary=True)
             self.camera = Camera(site, store, self.network)
             stack.callback(self.camera.save)
             self.feed = Feed(source, site.source.max_fps)
             stack.callback(lambda: self.feed.close())
             self._listener = stack.enter_context(closing(control.Listener(folder)))
             outputs = [
-                self._supervisor,
-                sweeper,
+                self._systemd,
+                trimmer,
                 *(stack.enter_context(closing(each)) for each in self._outputs(site)),
                 *extra_outputs,
             ]
-            self._supervisor.say("READY=1")
+            self._systemd.say("READY=1")
             if site.ensemble.enabled:
                 self.network.load()
             pump(self._frames(), self.camera, outputs)
@@ -89,18 +90,18 @@ class Service:
 
     def _outputs(self, site: Site) -> Iterator[Output]:
         """Those that need a port come first, so that a second instance is refused before it speaks to the broker."""
-        self.mqtt: Mqtt | None = None
+        self.mqtt: MqttPublisher | None = None
         if site.metrics:
-            yield Metrics(site.metrics, self)
+            yield MetricsServer(site.metrics, self)
         if site.web:
-            yield Web(site.web, self.camera)
+            yield CameraPage(site.web, self.camera)
             log.info("the camera's page is at http://%s", site.web.listen)
         history = History(site.state_folder)
-        self.mqtt = Mqtt(site.mqtt, self.camera, history) if site.mqtt else None
+        self.mqtt = MqttPublisher(site.mqtt, self.camera, history) if site.mqtt else None
         yield Recorder(history, self.camera, self.mqtt)
         if self.mqtt:
             yield self.mqtt
-        yield Snapshots(self.camera)
+        yield RectifiedArchive(self.camera)
 
     def _frames(self) -> Iterator[Frame | None]:
         # A moment for the broker, so that the first results are sent live and under the right reference.
@@ -126,7 +127,7 @@ class Service:
             if now_s - served_at_s >= _TICK_S:
                 served_at_s = now_s
                 self._listener.serve(self._act)
-        self._supervisor.say("STOPPING=1")
+        self._systemd.say("STOPPING=1")
         yield self._stand_in("stopped", time.monotonic() - heard_at_s)
 
     def _on_our_clock(self, frame: Frame) -> Frame:
@@ -152,7 +153,7 @@ class Service:
 
     def _reload(self) -> None:
         self._reloading, old = False, self.camera.site
-        self._supervisor.reloading()
+        self._systemd.reloading()
         try:
             site = self._read_site()
             if later := [name for name in RESTART_KEYS if getattr(site, name) != getattr(old, name)]:
@@ -172,4 +173,4 @@ class Service:
                 self.feed.close()
                 self._present = None
                 self.feed, self._offset_s = Feed(source, site.source.max_fps, self.feed.dropped), None
-        self._supervisor.say("READY=1")
+        self._systemd.say("READY=1")

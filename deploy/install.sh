@@ -38,7 +38,7 @@ build_environment() {
         "$fresh/bin/pip" install "$@" --constraint requirements.lock ||
             fail "the pinned versions do not install here; on an older board add UNPINNED=1"
     fi
-    (cd / && "$fresh/bin/python" -c "import daemon.service, systemd.daemon")
+    (cd / && "$fresh/bin/python" -c "import framedrift.daemon.service, systemd.daemon")
     if [ -z "$DESTDIR" ]; then
         (cd / && runuser -u framedrift -- "$fresh/bin/framedrift" --version >/dev/null) ||
             fail "the service's user cannot run this Python; give PYTHON= one that is outside any home folder"
@@ -75,7 +75,7 @@ install_all() {
 
 add_camera() {
     [ -x "$home/current/bin/python" ] || fail "run 'sudo make install' first"
-    "$home/current/bin/python" -I -m daemon.config.starter "$etc" "${CAMERA:-}" "${SITE:-farm}"
+    "$home/current/bin/python" -I -m framedrift.daemon.config.starter "$etc" "${CAMERA:-}" "${SITE:-farm}"
 }
 
 uninstall() {

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from estimators.arrays import Array
-from estimators.settings import Aggregate
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.settings import Aggregate
 
 _KEPT_SHARE = 0.8
 

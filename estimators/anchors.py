@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from estimators import masks, sensor
-from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, corners, distance, inverse, project, same_aspect, through
-from estimators.landmarks import FIRST_UNREST, cell_of, first_unrest, grid
-from estimators.prepared import Prepared
-from estimators.settings import Settings
-from estimators.verify import Match
-from estimators.view import View
+from framedrift.estimators import masks, sensor
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import IDENTITY, corners, distance, inverse, project, same_aspect, through
+from framedrift.estimators.landmarks import FIRST_UNREST, cell_of, first_unrest, grid
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.settings import Settings
+from framedrift.estimators.verify import Match
+from framedrift.estimators.view import View
 
 _MAX_PROVISIONAL = 2
 _WARM_ANCHORS = 3

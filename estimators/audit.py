@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from estimators import features, light, quality
-from estimators.anchors import Sighting
-from estimators.arrays import Array
-from estimators.follow import phase_shift
-from estimators.geometry import px_per_unit, size_of, span, warp
-from estimators.prepared import Prepared
+from framedrift.estimators import features, light, quality
+from framedrift.estimators.anchors import Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.follow import phase_shift
+from framedrift.estimators.geometry import px_per_unit, size_of, span, warp
+from framedrift.estimators.prepared import Prepared
 
 _SAMPLED = 3
 """A share is known well enough from every third keypoint."""

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from estimators.aggregates import aggregate
-from estimators.arrays import Array, Size
-from estimators.cells import CENTRES, SIDE_PX
-from estimators.geometry import (
+from framedrift.estimators.aggregates import aggregate
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.cells import CENTRES, SIDE_PX
+from framedrift.estimators.geometry import (
     IDENTITY,
     corners_px,
     distance,
@@ -25,8 +25,8 @@ from estimators.geometry import (
     to_units,
     warp,
 )
-from estimators.settings import Ensemble
-from estimators.view import View
+from framedrift.estimators.settings import Ensemble
+from framedrift.estimators.view import View
 
 Model = Callable[[Array, Array], "Array | None"]
 """(N, 3, 128, 128) moving and fixed BGR in 0-1, to (N, 256, 3) cell displacements and spreads; None if it failed."""

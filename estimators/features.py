@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from estimators.arrays import Array
-from estimators.geometry import lengths, project, px_per_unit, size_of, to_units
-from estimators.settings import Features
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import lengths, project, px_per_unit, size_of, to_units
+from framedrift.estimators.settings import Features
 
 
 @dataclass(frozen=True)

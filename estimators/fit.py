@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, corners, inverse, px_per_unit
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import IDENTITY, corners, inverse, px_per_unit
 
 # The eight small motions: x, y, roll, zoom, stretch, shear, and perspective along x and y.
 _MOTIONS = np.zeros((8, 3, 3))

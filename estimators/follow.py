@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
-from estimators import phase
-from estimators.anchors import Anchor, AnchorSet, Sighting
-from estimators.arrays import Array
-from estimators.geometry import IDENTITY, inverse, px_per_unit, size_of, translation
-from estimators.glance import Glance
-from estimators.landmarks import Reading
-from estimators.prepared import Prepared
-from estimators.verify import Match
-from estimators.view import View
+from framedrift.estimators import phase
+from framedrift.estimators.anchors import Anchor, AnchorSet, Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import IDENTITY, inverse, px_per_unit, size_of, translation
+from framedrift.estimators.glance import Glance
+from framedrift.estimators.landmarks import Reading
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.verify import Match
+from framedrift.estimators.view import View
 
 _MOMENTUM_PX = 0.6
 _KNOCK_PX = 20

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from estimators import geometry
-from estimators.anchors import Sighting
-from estimators.arrays import Array, Size
-from estimators.audit import Audit
-from estimators.geometry import Drift, in_pixels, px_per_unit
-from estimators.settings import Settings, Thresholds
+from framedrift.estimators import geometry
+from framedrift.estimators.anchors import Sighting
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.audit import Audit
+from framedrift.estimators.geometry import Drift, in_pixels, px_per_unit
+from framedrift.estimators.settings import Settings, Thresholds
 
 Grade = Literal["high", "medium", "low", "none"]
 _STATUS = {"high": "TRACKING", "medium": "DEGRADED", "low": "DEGRADED", "none": "TRACK_LOST"}

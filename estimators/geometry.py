@@ -13,7 +13,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Rows, Size
+from framedrift.estimators.arrays import Array, Rows, Size
 
 IDENTITY = np.eye(3)
 

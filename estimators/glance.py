@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from estimators.arrays import Array
-from estimators.fit import FROM_MATRIX, TO_MATRIX, corner_bound_px, least_squares
-from estimators.geometry import inverse
-from estimators.landmarks import SETTLED_PX, Landmarks, Reading
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fit import FROM_MATRIX, TO_MATRIX, corner_bound_px, least_squares
+from framedrift.estimators.geometry import inverse
+from framedrift.estimators.landmarks import SETTLED_PX, Landmarks, Reading
 
 _COUNT = 48
 _MOST_RMS_PX, _MOST_PX = 0.1, 0.4

@@ -10,14 +10,14 @@ from collections import deque
 
 import numpy as np
 
-from estimators import quality, sensor
-from estimators.anchors import AnchorSet, Sighting
-from estimators.arrays import Array
-from estimators.fit import tightness, unlike_a_turn
-from estimators.geometry import IDENTITY, lengths, px_per_unit, size_of, translation, warp
-from estimators.landmarks import MAX_UNREST, Landmarks
-from estimators.prepared import Prepared
-from estimators.verify import Match
+from framedrift.estimators import quality, sensor
+from framedrift.estimators.anchors import AnchorSet, Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fit import tightness, unlike_a_turn
+from framedrift.estimators.geometry import IDENTITY, lengths, px_per_unit, size_of, translation, warp
+from framedrift.estimators.landmarks import MAX_UNREST, Landmarks
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.verify import Match
 
 _RESTING_SHARE = 0.15
 _RESTING_REACH = 0.02

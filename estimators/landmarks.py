@@ -8,12 +8,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from estimators import patches, settings
-from estimators.arrays import Array, Size
-from estimators.fit import Fit, refit, tightness
-from estimators.geometry import IDENTITY, project, size_of, span, to_pixels, translation
-from estimators.patches import PATCH_PX
-from estimators.view import View
+from framedrift.estimators import patches, settings
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.fit import Fit, refit, tightness
+from framedrift.estimators.geometry import IDENTITY, project, size_of, span, to_pixels, translation
+from framedrift.estimators.patches import PATCH_PX
+from framedrift.estimators.view import View
 
 SETTLED_PX = 0.3
 """After a larger correction, the patches are read again."""

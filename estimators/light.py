@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from estimators.view import View
+from framedrift.estimators.view import View
 
 
 def photometric(anchor: View, frame: View) -> float:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from estimators import sensor
-from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, project, to_pixels
-from estimators.settings import Masks, Outline, Settings
+from framedrift.estimators import sensor
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import IDENTITY, project, to_pixels
+from framedrift.estimators.settings import Masks, Outline, Settings
 
 
 def _drawn(outlines: list[Outline], source: Size, to_target: Array, target: Size) -> Array:

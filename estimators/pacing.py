@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TypeVar
 
-from estimators.arrays import Array
-from estimators.view import View
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.view import View
 
 T = TypeVar("T")
 _ALIKE = 0.8

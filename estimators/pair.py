@@ -9,10 +9,10 @@ from typing import Literal
 
 import cv2
 
-from estimators import ensemble, features, phase, search, verify
-from estimators.arrays import Array
-from estimators.fusion import confidence
-from estimators.geometry import (
+from framedrift.estimators import ensemble, features, phase, search, verify
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fusion import confidence
+from framedrift.estimators.geometry import (
     IDENTITY,
     corners,
     distance,
@@ -23,10 +23,10 @@ from estimators.geometry import (
     px_per_unit,
     translation,
 )
-from estimators.prepared import Prepared
-from estimators.settings import Settings
-from estimators.structure import LOOSE_ERROR
-from estimators.view import View, fitted, resized
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.settings import Settings
+from framedrift.estimators.structure import LOOSE_ERROR
+from framedrift.estimators.view import View, fitted, resized
 
 Method = Literal["auto", "features", "phase", "cnn"]
 _SIFT_PX = 1280

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from estimators.arrays import Array
-from estimators.fit import Layout
-from estimators.geometry import project, size_of, to_pixels, to_units
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fit import Layout
+from framedrift.estimators.geometry import project, size_of, to_pixels, to_units
 
 PATCH_PX = 16
 _AXIS = np.arange(PATCH_PX) - (PATCH_PX - 1) / 2

@@ -8,8 +8,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
-from estimators.geometry import size_of
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import size_of
 
 _PEAK_WIDTH_PX = 1.0
 

@@ -9,13 +9,13 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from estimators import features, light, phase, quality, sensor, sweep
-from estimators.arrays import Array, Size
-from estimators.geometry import rotation, size_of
-from estimators.landmarks import Landmarks, Reading, cell_of, first_unrest, grid, static_weights
-from estimators.settings import Settings
-from estimators.structure import Tiles, field_under, orientation_field
-from estimators.view import View, resized
+from framedrift.estimators import features, light, phase, quality, sensor, sweep
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import rotation, size_of
+from framedrift.estimators.landmarks import Landmarks, Reading, cell_of, first_unrest, grid, static_weights
+from framedrift.estimators.settings import Settings
+from framedrift.estimators.structure import Tiles, field_under, orientation_field
+from framedrift.estimators.view import View, resized
 
 _LEAST_CAPTIONED_PX = 300
 _BULKY = ("clean", "field", "tiles", "coarse_field", "coarse_tiles", "coarse_spectrum", "keypoints")

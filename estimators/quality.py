@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from estimators.arrays import Array
-from estimators.geometry import project, size_of, to_pixels
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import project, size_of, to_pixels
 
 _CELLS = (24, 14)
 

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from estimators import ensemble, features, sweep, verify
-from estimators.anchors import Anchor, AnchorSet, Sighting
-from estimators.arrays import Array
-from estimators.geometry import IDENTITY, inverse, rotation, size_of
-from estimators.pacing import Allowance
-from estimators.prepared import Prepared
-from estimators.structure import Verdict
+from framedrift.estimators import ensemble, features, sweep, verify
+from framedrift.estimators.anchors import Anchor, AnchorSet, Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import IDENTITY, inverse, rotation, size_of
+from framedrift.estimators.pacing import Allowance
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.structure import Verdict
 
 MIN_DEVIATIONS = 5
 _CLEAR_DEVIATIONS = 12

@@ -5,9 +5,9 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
-from estimators.geometry import size_of
-from estimators.view import View, fitted, resized
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import size_of
+from framedrift.estimators.view import View, fitted, resized
 
 BAND = 0.16
 """Captions keep to this share of the height, at the top and the bottom."""

@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from estimators.arrays import Array, Size
-from estimators.fit import Fit, Layout, refit
-from estimators.geometry import lengths, plausible, project, px_per_unit, size_of, to_units, warp
-from estimators.settings import Structure
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.fit import Fit, Layout, refit
+from framedrift.estimators.geometry import lengths, plausible, project, px_per_unit, size_of, to_units, warp
+from framedrift.estimators.settings import Structure
 
 LOOSE_ERROR = 0.02
 """A match with a larger corner error, in units, is worth trying to better."""

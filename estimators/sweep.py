@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
-from estimators.geometry import px_per_unit, size_of, translation
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import px_per_unit, size_of, translation
 
 ROLL_STEP_DEG = 1.5
 _CLEARANCE_PX = 3

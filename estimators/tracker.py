@@ -5,22 +5,22 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from estimators import fusion
-from estimators.anchors import Anchor, AnchorSet, Memory, Sighting
-from estimators.arrays import Array
-from estimators.audit import Audit, audit
-from estimators.ensemble import Model
-from estimators.follow import Track
-from estimators.fusion import Estimate
-from estimators.geometry import IDENTITY, inverse, same_aspect
-from estimators.ground import Ground
-from estimators.pacing import Allowance, Retries
-from estimators.prepared import Prepared
-from estimators.search import Search
-from estimators.settings import Settings
-from estimators.upkeep import Upkeep
-from estimators.verify import Conflict
-from estimators.view import View
+from framedrift.estimators import fusion
+from framedrift.estimators.anchors import Anchor, AnchorSet, Memory, Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.audit import Audit, audit
+from framedrift.estimators.ensemble import Model
+from framedrift.estimators.follow import Track
+from framedrift.estimators.fusion import Estimate
+from framedrift.estimators.geometry import IDENTITY, inverse, same_aspect
+from framedrift.estimators.ground import Ground
+from framedrift.estimators.pacing import Allowance, Retries
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.search import Search
+from framedrift.estimators.settings import Settings
+from framedrift.estimators.upkeep import Upkeep
+from framedrift.estimators.verify import Conflict
+from framedrift.estimators.view import View
 
 _ANCHORS_MET = 3
 

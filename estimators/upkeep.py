@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from estimators import fusion, sensor
-from estimators.anchors import Anchor, AnchorSet, Sighting
-from estimators.arrays import Array
-from estimators.audit import Audit
-from estimators.fusion import AnchorChange
-from estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of, span
-from estimators.light import photometric
-from estimators.pacing import Allowance
-from estimators.prepared import Prepared
-from estimators.structure import field_under, orientation_field
-from estimators.verify import judge
-from estimators.view import View
+from framedrift.estimators import fusion, sensor
+from framedrift.estimators.anchors import Anchor, AnchorSet, Sighting
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.audit import Audit
+from framedrift.estimators.fusion import AnchorChange
+from framedrift.estimators.geometry import IDENTITY, corners, distance, overlap, px_per_unit, size_of, span
+from framedrift.estimators.light import photometric
+from framedrift.estimators.pacing import Allowance
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.structure import field_under, orientation_field
+from framedrift.estimators.verify import judge
+from framedrift.estimators.view import View
 
 _LEAST_EXPECTED_SHARE = 0.15
 _SWITCH_INTERVAL_S = 900

@@ -9,13 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators import sensor, sweep
-from estimators.arrays import Array
-from estimators.fit import Fit
-from estimators.geometry import IDENTITY, corners, distance, lengths, plausible, project, px_per_unit, size_of
-from estimators.landmarks import Reading
-from estimators.prepared import Prepared
-from estimators.structure import Tiles, Verdict, field_under
+from framedrift.estimators import sensor, sweep
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fit import Fit
+from framedrift.estimators.geometry import (
+    IDENTITY,
+    corners,
+    distance,
+    lengths,
+    plausible,
+    project,
+    px_per_unit,
+    size_of,
+)
+from framedrift.estimators.landmarks import Reading
+from framedrift.estimators.prepared import Prepared
+from framedrift.estimators.structure import Tiles, Verdict, field_under
 
 _SAME_PLACE_PX = 4
 _SURPRISED = 2.0

@@ -9,9 +9,9 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from estimators.arrays import Array, Size
-from estimators.cells import SIDE_PX
-from estimators.geometry import size_of
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.cells import SIDE_PX
+from framedrift.estimators.geometry import size_of
 
 SMALL_PX = 640
 THUMBNAIL_PX = 320

@@ -23,4 +23,4 @@ fi
 version=$(readlink "$root/usr/bin/python3" | sed 's/python//')
 [ -d "$root/wheels/cv2" ] || "$python" -m pip install --quiet --target "$root/wheels" --only-binary :all: --python-version "$version" \
     --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --platform manylinux_2_27_aarch64 --constraint requirements.lock .
-"$python" -m tests.same_answers env PYTHONPATH="$root/wheels" qemu-aarch64 -cpu cortex-a57 -L "$root" "$root/usr/bin/python3" -m daemon
+"$python" -m tests.same_answers env PYTHONPATH="$root/wheels" qemu-aarch64 -cpu cortex-a57 -L "$root" "$root/usr/bin/python3" -m framedrift

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from benchmarks import rig
 from benchmarks.scenarios import encode
-from daemon.config.site import Mqtt
+from framedrift.daemon.config.site import Mqtt
 from tests.support import SIZE, lens, shot
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)

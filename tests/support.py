@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from benchmarks.rig import FRAMEDRIFT
-from daemon.config.loading import load_for_footage
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.sources.frame import Frame
-from estimators.geometry import corners_px, distance
-from estimators.view import View
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.estimators.geometry import corners_px, distance
+from framedrift.estimators.view import View
 
 SIZE = 640, 360
 

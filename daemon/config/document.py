@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from daemon.config.site import PATH_KEYS
-from daemon.errors import UserError, cause
+from framedrift.daemon.config.site import PATH_KEYS
+from framedrift.daemon.system.errors import UserError, cause
 
 MAX_BYTES = 256 * 1024
 _MAX_VALUES = 100_000

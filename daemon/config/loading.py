@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from daemon.config import document
-from daemon.config.site import Site
-from daemon.errors import UserError
+from framedrift.daemon.config import document
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.system.errors import UserError
 
 _STAND_INS = {"site": "local", "camera": "footage", "source": {"url": "given"}}
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from daemon.config.loading import keys, section_of
-from daemon.config.site import RESTART_KEYS, Site
+from framedrift.daemon.config.loading import keys, section_of
+from framedrift.daemon.config.site import RESTART_KEYS, Site
 
 
 def _as_typed(node: Any) -> Any:

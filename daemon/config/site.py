@@ -12,10 +12,10 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from daemon.config.address import CameraAddress, host_and_port, is_loopback
-from daemon.errors import UserError, cause
-from daemon.logs import keep_secret
-from estimators.settings import MAX_POLYGONS, MAX_VERTICES, Section, Settings, key
+from framedrift.daemon.config.address import CameraAddress, host_and_port, is_loopback
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import keep_secret
+from framedrift.estimators.settings import MAX_POLYGONS, MAX_VERTICES, Section, Settings, key
 
 STATE_ROOT = Path("/var/lib/framedrift")
 PATH_KEYS = ("password_file", "ca_file", "reference", "state_dir", "model", "folder")
@@ -189,7 +189,7 @@ class Events(Section):
     settle_s: float = key(2, "How long a regained track, a knock or a drift past the limit must last.", 0, 3600)
 
 
-class History(Section):
+class HistorySettings(Section):
     interval_s: float = key(60, "The time between the results kept on disk, and sent after an outage.", 0.1, 86400)
 
 
@@ -206,7 +206,7 @@ class Site(Settings):
     zones: Zones = Zones()
     rectified: Rectified = Rectified()
     events: Events = Events()
-    history: History = History()
+    history: HistorySettings = HistorySettings()
 
     @model_validator(mode="after")
     def _apart(self) -> Site:

@@ -7,8 +7,8 @@ import sys
 from itertools import count
 from pathlib import Path
 
-from daemon.config.address import free_port
-from daemon.errors import UserError
+from framedrift.daemon.config.address import free_port
+from framedrift.daemon.system.errors import UserError
 
 _FIRST_PORT = 9742
 _TEXT = """\

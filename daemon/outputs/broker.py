@@ -7,8 +7,8 @@ import ssl
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from daemon.config import site
-from daemon.errors import UserError, cause
+from framedrift.daemon.config import site
+from framedrift.daemon.system.errors import UserError, cause
 
 
 def client_for(options: site.Mqtt, password: str | None, client_id: str = "", clean_session: bool = True) -> Client:

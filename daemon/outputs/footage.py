@@ -10,13 +10,13 @@ import av
 import cv2
 import numpy as np
 
-from daemon.config.site import Rectified
-from daemon.errors import UserError
-from daemon.loop import Output
-from daemon.outputs import pictures
-from daemon.outputs.rectify import rectified, rectified_size
-from daemon.results import Result
-from estimators.arrays import Array, Size
+from framedrift.daemon.config.site import Rectified
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs import picture_files
+from framedrift.daemon.outputs.rectify import rectified, rectified_size
+from framedrift.daemon.results import Result
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.arrays import Array, Size
 
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
@@ -36,7 +36,7 @@ class RectifiedFolder(Output):
         self._folder, self._options = folder, options
 
     def result(self, result: Result) -> None:
-        pictures.write(
+        picture_files.write(
             result, self._folder, result.frame.file or f"frame_{result.fields['seq']:06d}.jpg", self._options
         )
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from importlib.metadata import version
 
-from daemon.config.site import Site
-from daemon.results import to_json
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.results import to_json
 
 BIRTH_TOPIC = "homeassistant/status"
 _MEASURED = {"platform": "sensor", "unit_of_measurement": "px", "state_class": "measurement"}

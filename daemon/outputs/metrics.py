@@ -13,22 +13,22 @@ from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, ge
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from daemon import events
-from daemon.config import site
-from daemon.loop import Output
-from daemon.outputs.serving import Reply, Server
-from daemon.results import REASONS, Event, Result
-from estimators.fusion import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
+from framedrift.daemon import events
+from framedrift.daemon.config import site
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.serving import Reply, Server
+from framedrift.daemon.results import REASONS, Event, Result
+from framedrift.estimators.fusion import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
 
 if TYPE_CHECKING:
-    from daemon.service import Service
+    from framedrift.daemon.service import Service
 
 _BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 Value = float | None
 Labelled = tuple[str, Mapping[str, Value]]
 
 
-class Metrics(Output, Collector):
+class MetricsServer(Output, Collector):
     def __init__(self, options: site.Metrics, service: Service) -> None:
         self._service, self._version = service, version("framedrift")
         self._labels = {"site": service.camera.site.site, "camera": service.camera.site.camera}

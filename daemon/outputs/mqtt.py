@@ -16,15 +16,15 @@ from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 
-from daemon.camera import Camera
-from daemon.config import site
-from daemon.logs import log
-from daemon.loop import Output
-from daemon.outputs import home_assistant
-from daemon.outputs.broker import client_for, explain
-from daemon.results import Result, iso, to_json
-from daemon.state.history import History
-from estimators.geometry import corners_px, distance
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config import site
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs import home_assistant
+from framedrift.daemon.outputs.broker import client_for, explain
+from framedrift.daemon.results import Result, iso, to_json
+from framedrift.daemon.state.history import History
+from framedrift.daemon.system.logs import log
+from framedrift.estimators.geometry import corners_px, distance
 
 STATE_INTERVAL_S = 3.0
 _KEEPALIVE_S = 15
@@ -41,7 +41,7 @@ def _gone(message: MQTTMessageInfo) -> bool:
     return message.rc == 0 and message.is_published()
 
 
-class Mqtt(Output):
+class MqttPublisher(Output):
     def __init__(self, options: site.Mqtt, camera: Camera, history: History) -> None:
         self._options, self._camera, self._history = options, camera, history
         self._root = f"{options.prefix}/{camera.site.site}/{camera.site.camera}"

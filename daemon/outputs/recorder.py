@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import deque
 
-from daemon.camera import Camera
-from daemon.loop import Output
-from daemon.outputs.mqtt import Mqtt
-from daemon.results import Event, Result
-from daemon.state.history import History
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.mqtt import MqttPublisher
+from framedrift.daemon.results import Event, Result
+from framedrift.daemon.state.history import History
 
 _COMMIT_INTERVAL_S = 1800
 """Routine results are written in batches, to spare the SD card."""
@@ -18,7 +18,7 @@ _CHANGE_SHARE = 0.1
 
 
 class Recorder(Output):
-    def __init__(self, history: History, camera: Camera, mqtt: Mqtt | None) -> None:
+    def __init__(self, history: History, camera: Camera, mqtt: MqttPublisher | None) -> None:
         self._history, self._camera, self._mqtt = history, camera, mqtt
         self._recorded_at_s = self._committed_at_s = -math.inf
         self._reason: str | None = None

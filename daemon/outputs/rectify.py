@@ -5,10 +5,10 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from daemon.config.site import Rectified
-from daemon.results import Result
-from estimators.arrays import Array, Size
-from estimators.geometry import corners_px, project, translation
+from framedrift.daemon.config.site import Rectified
+from framedrift.daemon.results import Result
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import corners_px, project, translation
 
 
 def rectified_size(reference: Size, options: Rectified) -> Size:

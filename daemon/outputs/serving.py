@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any
 
-from daemon.config.address import host_and_port
-from daemon.errors import UserError, cause
-from daemon.logs import log
+from framedrift.daemon.config.address import host_and_port
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
 
 _MAX_CLIENTS = 16
 

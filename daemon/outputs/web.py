@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from daemon.camera import Camera
-from daemon.config import site
-from daemon.config.address import is_loopback
-from daemon.loop import Output
-from daemon.outputs.rectify import rectified
-from daemon.outputs.serving import Reply, Server
-from daemon.results import REASONS, Result, to_json
-from daemon.sources.pictures import decode, jpeg
-from estimators.geometry import project, to_pixels
-from estimators.landmarks import static_weights
-from estimators.view import View, fitted
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config import site
+from framedrift.daemon.config.address import is_loopback
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.rectify import rectified
+from framedrift.daemon.outputs.serving import Reply, Server
+from framedrift.daemon.results import REASONS, Result, to_json
+from framedrift.daemon.sources.pictures import decode, jpeg
+from framedrift.estimators.geometry import project, to_pixels
+from framedrift.estimators.landmarks import static_weights
+from framedrift.estimators.view import View, fitted
 
 _STATIC = {
     "/": ("page.html", "text/html"),
@@ -41,7 +41,7 @@ _TRAIL_POINTS = 360
 _LONGEST_TRAIL_STEP_S = 240
 
 
-class Web(Output):
+class CameraPage(Output):
     def __init__(self, options: site.Web, camera: Camera) -> None:
         self._camera, self._password = camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
@@ -83,7 +83,7 @@ class Web(Output):
     def _route(self, path: str) -> Reply:
         if path in _STATIC:
             name, kind = _STATIC[path]
-            return Reply((files("daemon.outputs") / "static" / name).read_bytes(), f"{kind}; charset=utf-8")
+            return Reply((files("framedrift.daemon.outputs") / "static" / name).read_bytes(), f"{kind}; charset=utf-8")
         if path == "/status.json":
             return Reply(to_json(self._status()).encode(), "application/json")
         if not re.fullmatch(r"/(rectified|frame|preview|reference|anchors/\d{1,9})\.jpg", path):

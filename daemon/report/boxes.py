@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from daemon.errors import UserError
-from daemon.report.reading import Row, table
-from estimators.arrays import Array
-from estimators.geometry import project
+from framedrift.daemon.report.reading import Row, table
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import project
 
 _LAYOUTS = (
     ("x1", "y1", "x2", "y2"),

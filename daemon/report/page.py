@@ -11,15 +11,15 @@ import click
 import jinja2
 import numpy as np
 
-from daemon.config.loading import load, load_for_footage
-from daemon.errors import UserError
-from daemon.outputs.files import replacing
-from daemon.report import reading
-from daemon.report.boxes import Steadiness
-from daemon.report.series import Note, Series
-from daemon.results import REASONS
-from estimators.arrays import Array
-from estimators.fusion import STATUSES
+from framedrift.daemon.config.loading import load, load_for_footage
+from framedrift.daemon.outputs.tables import replacing
+from framedrift.daemon.report import reading
+from framedrift.daemon.report.boxes import Steadiness
+from framedrift.daemon.report.series import Note, Series
+from framedrift.daemon.results import REASONS
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fusion import STATUSES
 
 _WIDTH, _HEIGHT = 1000, 100
 _MAX_NOTES = 200
@@ -123,7 +123,7 @@ def _render(series: Series, steadiness: Steadiness | None, title: str) -> str:
         overlap = before.mean(), after.mean()
     held = ~np.isnan(values["max_px"])
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
-        (files("daemon.report") / "report.html").read_text("utf-8")
+        (files("framedrift.daemon.report") / "report.html").read_text("utf-8")
     )
     return template.render(
         title=title,
@@ -137,7 +137,7 @@ def _render(series: Series, steadiness: Steadiness | None, title: str) -> str:
         error_px=np.median(values["error_px"][held]) if held.any() else None,
         reasons=REASONS,
         max_notes=_MAX_NOTES,
-        style=(files("daemon.outputs") / "static" / "page.css").read_text("utf-8"),
+        style=(files("framedrift.daemon.outputs") / "static" / "page.css").read_text("utf-8"),
     )
 
 

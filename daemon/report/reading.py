@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from daemon.errors import UserError, cause
-from daemon.logs import log
-from daemon.outputs.files import DRIFT_COLUMNS, H_COLUMNS
-from daemon.state import history
+from framedrift.daemon.outputs.tables import DRIFT_COLUMNS, H_COLUMNS
+from framedrift.daemon.state import history
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
 
 Row = dict[str, Any]
 

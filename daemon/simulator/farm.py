@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Size
 
 Colour = tuple[float, float, float]
 _CROPS = ((40, 125, 60), (70, 170, 190), (45, 105, 110), (225, 220, 215))

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from itertools import count
 
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.sources.frame import Frame, Link
-from estimators.arrays import Array, Size
-from estimators.view import View
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame, Link
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.view import View
 
 FPS = 10
 LENGTH_S = 60

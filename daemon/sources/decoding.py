@@ -8,11 +8,11 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from daemon.errors import cause
-from daemon.logs import log
-from daemon.sources.frame import SourceError, size_problem
-from estimators.arrays import Array, Size
-from estimators.view import View
+from framedrift.daemon.sources.frame import SourceError, size_problem
+from framedrift.daemon.system.errors import cause
+from framedrift.daemon.system.logs import log
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.view import View
 
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
 

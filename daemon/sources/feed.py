@@ -7,9 +7,9 @@ import threading
 import time
 from collections import Counter
 
-from daemon.errors import UserError
-from daemon.logs import log, redact
-from daemon.sources.frame import Frame, Link, LiveSource, Refused, SourceError
+from framedrift.daemon.sources.frame import Frame, Link, LiveSource, Refused, SourceError
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log, redact
 
 _RETRY_S = (0.5, 1, 2, 4)
 _RETRY_REFUSED_S = (10, 10, 60, 300, 900)  # cameras lock an account after about five tries in a row

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from daemon.errors import UserError
-from daemon.logs import log
-from daemon.sources.frame import Frame
-from daemon.sources.pictures import OutOfLimits, Tags, Unreadable, decode, read_bytes, taken_at
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.pictures import OutOfLimits, Tags, Unreadable, decode, read_bytes, taken_at
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _UNREAD_SUFFIXES = (".avif", ".bmp", ".gif", ".heic", ".heif", ".webp")

@@ -9,8 +9,8 @@ from threading import Event
 from time import monotonic
 from typing import Protocol
 
-from estimators.arrays import Size
-from estimators.view import View
+from framedrift.estimators.arrays import Size
+from framedrift.estimators.view import View
 
 MAX_MEGAPIXELS = 64
 MAX_SIDE_PX = 16384

@@ -6,14 +6,14 @@ import os
 from datetime import tzinfo
 from pathlib import Path
 
-from daemon.config.site import Source
-from daemon.errors import UserError
-from daemon.sources.feed import Feed
-from daemon.sources.folder import Folder, PictureReader, in_order, picture_names
-from daemon.sources.frame import Frame, LiveSource
-from daemon.sources.stream import Stream
-from daemon.sources.video import Playback, Video
-from daemon.sources.watched import WatchedFolder
+from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources.feed import Feed
+from framedrift.daemon.sources.folder import Folder, PictureReader, in_order, picture_names
+from framedrift.daemon.sources.frame import Frame, LiveSource
+from framedrift.daemon.sources.stream import Stream
+from framedrift.daemon.sources.video import Playback, Video
+from framedrift.daemon.sources.watched import WatchedFolder
+from framedrift.daemon.system.errors import UserError
 
 _FIRST_FRAME_S = 70
 
@@ -31,7 +31,7 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
         case "stream" | "device":
             return Stream(options)
         case "snapshot":
-            from daemon.sources.snapshot import Snapshots  # its HTTP library is slow to load
+            from framedrift.daemon.sources.snapshot import Snapshots  # its HTTP library is slow to load
 
             return Snapshots(options)
         case "folder":

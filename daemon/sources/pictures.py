@@ -15,11 +15,11 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from daemon.errors import UserError, cause
-from daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
-from estimators.arrays import Array, Size
-from estimators.geometry import size_of
-from estimators.view import View, resized
+from framedrift.daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import size_of
+from framedrift.estimators.view import View, resized
 
 MAX_FILE_BYTES = 400_000_000
 _ENOUGH_PX = 1600

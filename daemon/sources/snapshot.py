@@ -9,10 +9,10 @@ from datetime import datetime, timezone
 import requests
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
-from daemon.config.site import Source
-from daemon.sources.frame import Frame, Link, Refused, SourceError
-from daemon.sources.pictures import OutOfLimits, Unreadable, decode
-from estimators.view import View
+from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
+from framedrift.daemon.sources.pictures import OutOfLimits, Unreadable, decode
+from framedrift.estimators.view import View
 
 _DEFAULT_INTERVAL_S = 10.0
 _MAX_BYTES = 64_000_000

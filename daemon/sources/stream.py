@@ -13,11 +13,11 @@ from datetime import datetime, timezone
 
 import av
 
-from daemon.config.site import Source
-from daemon.errors import cause
-from daemon.logs import log
-from daemon.sources.decoding import Decoder, view_of
-from daemon.sources.frame import Frame, Link, Refused, SourceError
+from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources.decoding import Decoder, view_of
+from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
+from framedrift.daemon.system.errors import cause
+from framedrift.daemon.system.logs import log
 
 _LOAD_WINDOW_S = 5.0
 _MAX_LOAD = 0.85

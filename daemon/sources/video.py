@@ -10,10 +10,10 @@ from pathlib import Path
 
 import av
 
-from daemon.errors import UserError, cause
-from daemon.logs import log
-from daemon.sources.decoding import Decoder, view_of
-from daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.sources.decoding import Decoder, view_of
+from framedrift.daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
 
 
 class Video:

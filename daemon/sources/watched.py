@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from daemon.config.site import Source
-from daemon.logs import log
-from daemon.sources.folder import PictureReader, in_order, picture_names
-from daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources.folder import PictureReader, in_order, picture_names
+from framedrift.daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.system.logs import log
 
 _POLL_S = 1.0
 _UNTOLD_PATIENCE_S = 26 * 3600.0

@@ -12,10 +12,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from estimators.anchors import Anchor, Memory
-from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, drift, px_per_unit
-from estimators.view import View
+from framedrift.estimators.anchors import Anchor, Memory
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import IDENTITY, drift, px_per_unit
+from framedrift.estimators.view import View
 
 
 @dataclass

@@ -13,8 +13,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from daemon.errors import cause
-from daemon.logs import log
+from framedrift.daemon.system.errors import cause
+from framedrift.daemon.system.logs import log
 
 FILE = "history.db"
 TAIL = "history.tail"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from daemon.errors import UserError, cause
+from framedrift.daemon.system.errors import UserError, cause
 
 
 class InUse(UserError):

@@ -14,9 +14,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from daemon.errors import UserError, cause
-from daemon.logs import log
-from daemon.state.epoch import Epoch, pack_state, pack_view, picture_id, read_state, unpack
+from framedrift.daemon.state.epoch import Epoch, pack_state, pack_view, picture_id, read_state, unpack
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
 
 FORMAT = 1
 FILES = "anchors.db", "anchors.spare.db"

@@ -2,10 +2,10 @@ import shutil
 
 import pytest
 
-from daemon import actions
-from daemon.camera import Camera
-from daemon.errors import UserError
-from daemon.state.store import FILES, Store
+from framedrift.daemon import actions
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.state.store import FILES, Store
+from framedrift.daemon.system.errors import UserError
 from tests.support import FullDisk, frame, site
 
 

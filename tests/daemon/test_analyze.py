@@ -19,8 +19,8 @@ from benchmarks.peers import Framedrift
 from benchmarks.rig import FRAMEDRIFT, ROOT, repeat, until
 from benchmarks.scenarios import render
 from benchmarks.scoring import Score
-from daemon.sources.folder import PictureReader
-from daemon.sources.pictures import taken_at
+from framedrift.daemon.sources.folder import PictureReader
+from framedrift.daemon.sources.pictures import taken_at
 from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, write_pictures
 
 FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
@@ -202,7 +202,7 @@ def test_pair_prints_one_object(tmp_path):
 @pytest.mark.parametrize("arguments", [["--help"], ["check", "--offline", str(ROOT / "configs/sites/solar-pi.yaml")]])
 def test_light_commands_load_no_heavy_library(arguments):
     imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "daemon", *arguments], capture_output=True, text=True, check=True
+        [sys.executable, "-X", "importtime", "-m", "framedrift", *arguments], capture_output=True, text=True, check=True
     )
     assert not {"cv2", "onnxruntime", "numpy", "av"} & {
         line.split("|")[-1].strip() for line in imports.stderr.splitlines()

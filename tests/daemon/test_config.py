@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.rig import ROOT
-from daemon.config import manual
-from daemon.config.address import CameraAddress
-from daemon.config.loading import keys, load, section_of
-from daemon.config.site import Source
-from daemon.config.starter import add_camera
-from daemon.errors import UserError
-from daemon.logs import redact
+from framedrift.daemon.config import manual
+from framedrift.daemon.config.address import CameraAddress
+from framedrift.daemon.config.loading import keys, load, section_of
+from framedrift.daemon.config.site import Source
+from framedrift.daemon.config.starter import add_camera
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import redact
 
 LEAST = "site: farm\ncamera: one\nsource:\n  url: rtsp://127.0.0.1/live\n"
 

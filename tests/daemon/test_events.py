@@ -1,8 +1,8 @@
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from daemon.camera import Camera
-from daemon.sources.stream import Continuity, Throttle
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.sources.stream import Continuity, Throttle
 from tests.support import frame, site
 
 

@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daemon.camera import Camera
-from daemon.errors import UserError
-from daemon.sources.frame import Frame
-from daemon.sources.pictures import read_picture
-from daemon.state import history
-from daemon.state.store import FILES, Store
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.pictures import read_picture
+from framedrift.daemon.state import history
+from framedrift.daemon.state.store import FILES, Store
+from framedrift.daemon.system.errors import UserError
 from tests.support import FullDisk, error_px, frame, pose, site
 
 FIXTURE = Path(__file__).parent.parent / "fixtures/store-v1"

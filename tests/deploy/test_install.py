@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.rig import ROOT
-from daemon.config.loading import load
+from framedrift.daemon.config.loading import load
 
 UNITS = ROOT / "deploy/systemd"
 
@@ -47,7 +47,7 @@ def test_install_repeats_upgrades_and_uninstalls_without_touching_anchors(tmp_pa
         load(site_file).metrics != load(site_file.with_name("two.yaml")).metrics and "# mine" in site_file.read_text()
     )
     assert len(list(tmp_path.glob("opt/framedrift/env-*"))) == 1 and site_file.stat().st_mode & 0o007 == 0
-    installed = {path.name for path in (tmp_path / "opt/framedrift/current").glob("lib/*/site-packages/[dm][ao]*/**/*")}
+    installed = {path.name for path in (tmp_path / "opt/framedrift/current").glob("lib/*/*/framedrift/**/*")}
     assert {"homography.onnx", "solar-pi.yaml", "page.js", "report.html"} <= installed
     subprocess.run([tmp_path / "usr/local/bin/framedrift", "check", "--offline", site_file], check=True, cwd="/")
     make("uninstall")

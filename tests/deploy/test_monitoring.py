@@ -8,7 +8,7 @@ import yaml
 
 from benchmarks import rig
 from benchmarks.rig import ROOT, until
-from daemon.outputs.serving import Reply, Server
+from framedrift.daemon.outputs.serving import Reply, Server
 
 PROMETHEUS = ROOT / "deploy/prometheus"
 VARIABLES = {'=~"$site"': '=~".+"', "$site": "farm", "$camera": "one", "$__rate_interval": "20s"}

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from benchmarks.network import hard_moves
-from daemon.network import Network
-from daemon.simulator.camera import Conditions
-from estimators import ensemble, geometry
-from estimators.aggregates import aggregate
-from estimators.settings import Aggregate, Ensemble
-from estimators.tracker import Tracker
-from estimators.view import View
+from framedrift.daemon.simulator.rendering import Conditions
+from framedrift.estimators import ensemble, geometry
+from framedrift.estimators.aggregates import aggregate
+from framedrift.estimators.settings import Aggregate, Ensemble
+from framedrift.estimators.tracker import Tracker
+from framedrift.estimators.view import View
+from framedrift.models.runtime import OnnxModel
 from tests.support import SIZE, error_px, pose, site, view
 
 NAMES = get_args(Aggregate)
@@ -77,7 +77,7 @@ def test_the_first_member_is_the_original_and_the_rest_are_seeded():
 
 
 def test_each_pass_is_one_call_with_the_whole_batch():
-    network, batches = Network(), []
+    network, batches = OnnxModel(), []
 
     def counting(moving, fixed):
         batches.append(len(moving))
@@ -90,7 +90,7 @@ def test_each_pass_is_one_call_with_the_whole_batch():
 
 def test_the_network_rescues_a_roll_beyond_the_sweep_when_features_fail():
     estimates = []
-    for model in (None, Network()):
+    for model in (None, OnnxModel()):
         tracker = Tracker(site(features={"min_matches": 1000}), model=model)
         tracker.update(view(), 0)
         estimates.append(tracker.update(view(40, 10, 18, infrared=True, grain=6), 100))
@@ -112,7 +112,7 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
 @pytest.mark.parametrize(("seed", "index"), [(0, 65), (100, 113)])
 def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, index):
     camera, after = next(islice(hard_moves([None], seed), index, None))
-    tracker = Tracker(site(), model=Network())
+    tracker = Tracker(site(), model=OnnxModel())
     tracker.update(View.of(camera.shoot(Conditions())), 0)
     found = tracker.update(View.of(camera.shoot(after)), 3600)
     assert error_px(found.frame_to_reference_px, after.pose, camera.size) < 3

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from estimators import features, geometry, phase
-from estimators.fit import Layout, motion_of, refit
+from framedrift.estimators import features, geometry, phase
+from framedrift.estimators.fit import Layout, motion_of, refit
 from tests.support import SIZE, shot
 
 pans = st.floats(-0.3, 0.3)

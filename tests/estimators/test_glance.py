@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daemon.simulator.farm import noise
-from estimators.geometry import in_pixels, translation
-from estimators.glance import Glance
-from estimators.tracker import Tracker
-from estimators.view import View
+from framedrift.daemon.simulator.farm import noise
+from framedrift.estimators.geometry import in_pixels, translation
+from framedrift.estimators.glance import Glance
+from framedrift.estimators.tracker import Tracker
+from framedrift.estimators.view import View
 from tests.support import SIZE, error_px, pose, shot, site, view
 
 FPS = 25

@@ -2,16 +2,16 @@ import cv2
 import numpy as np
 import pytest
 
-from daemon.network import Network
-from estimators.geometry import corners_px, through
-from estimators.pair import align
-from estimators.view import View
+from framedrift.estimators.geometry import corners_px, through
+from framedrift.estimators.pair import align
+from framedrift.estimators.view import View
+from framedrift.models.runtime import OnnxModel
 from tests.support import SIZE, error_px, pose, shot, site, view
 
 
 @pytest.mark.parametrize(("method", "tolerance_px"), [("auto", 0.1), ("features", 1), ("phase", 2), ("cnn", 4)])
 def test_each_method_takes_b_to_a_within_its_bound(method, tolerance_px):
-    found = align(view(), view(9, -5), site(), method, Network())
+    found = align(view(), view(9, -5), site(), method, OnnxModel())
     assert error_px(found.b_to_a_px, pose(9, -5)) < min(tolerance_px, max(0.05, found.error_px))
 
 
@@ -30,5 +30,5 @@ def test_strong_moves(b_to_a):
 
 @pytest.mark.parametrize("other", [{"load": 1}, {"covered": True}])
 def test_unrelated_pictures_have_no_answer(other):
-    found = align(view(), view(**other), site(), "auto", Network())
+    found = align(view(), view(**other), site(), "auto", OnnxModel())
     assert found.b_to_a_px is None and found.reason == "no_match"

@@ -10,13 +10,13 @@ from benchmarks.peers import Framedrift
 from benchmarks.scenarios import FPS, SCENARIOS, shots
 from benchmarks.scoring import Score
 from benchmarks.year import live_through
-from daemon.simulator.camera import Conditions, SimulatedCamera
-from daemon.simulator.farm import noise
-from daemon.sources.frame import Frame
-from estimators.geometry import IDENTITY, translation
-from estimators.search import Search
-from estimators.tracker import Tracker
-from estimators.view import View
+from framedrift.daemon.simulator.farm import noise
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.frame import Frame
+from framedrift.estimators.geometry import IDENTITY, translation
+from framedrift.estimators.search import Search
+from framedrift.estimators.tracker import Tracker
+from framedrift.estimators.view import View
 from tests.support import SIZE, error_px, pose, shot, site, view
 
 

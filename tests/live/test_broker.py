@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import rig
 from benchmarks.rig import until
-from daemon.config.site import Mqtt
+from framedrift.daemon.config.site import Mqtt
 from tests.support import run
 
 

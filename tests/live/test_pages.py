@@ -9,7 +9,7 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.rig import until
-from daemon.config.site import Site
+from framedrift.daemon.config.site import Site
 from tests.support import refusal, run, write_pictures
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -16,11 +16,11 @@ import requests
 
 from benchmarks import rig
 from benchmarks.rig import spare_port, until
-from daemon.outputs.serving import Reply, Server
-from daemon.sources import feed
-from daemon.sources.frame import Frame, Refused
-from daemon.sources.pictures import jpeg
-from daemon.state import history
+from framedrift.daemon.outputs.serving import Reply, Server
+from framedrift.daemon.sources import feed
+from framedrift.daemon.sources.frame import Frame, Refused
+from framedrift.daemon.sources.pictures import jpeg
+from framedrift.daemon.state import history
 from tests.support import error_px, pose, refusal, run, shot, write_pictures
 
 

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
-from daemon.network import SHIPPED, Network, providers
+from framedrift.models.runtime import SHIPPED, OnnxModel, providers
 from tests.support import run, shot, write_pictures
 
 
@@ -32,27 +32,27 @@ def test_the_shipped_file_loads_on_old_runtimes():
 @pytest.mark.parametrize("batch", [1, 5])
 def test_onnx_and_torch_agree(batch):
     torch = pytest.importorskip("torch")
-    from models.export import from_onnx
-    from models.pairs import make_batch
+    from framedrift.models.training.export import from_onnx
+    from framedrift.models.training.pairs import make_batch
 
     moving, fixed = (
         np.ascontiguousarray(each.transpose(0, 3, 1, 2))
         for each in make_batch(np.random.default_rng(0), [shot()], batch)[:2]
     )
     expected = from_onnx(SHIPPED)(torch.from_numpy(moving), torch.from_numpy(fixed)).detach().numpy()
-    assert np.mean(np.isclose(Network()(moving, fixed), expected, atol=0.01, rtol=0.01)) > 0.995
+    assert np.mean(np.isclose(OnnxModel()(moving, fixed), expected, atol=0.01, rtol=0.01)) > 0.995
 
 
 def test_training_resumes_and_exports(tmp_path):
     torch = pytest.importorskip("torch")
-    from models import export, train
+    from framedrift.models.training import export, train
 
     pictures, checkpoint = write_pictures(tmp_path / "in", [0, 30, 60]), tmp_path / "checkpoint.pt"
     for steps in (1, 2):
         train.main([str(checkpoint), str(pictures), "--steps", str(steps)], standalone_mode=False)
         assert torch.load(checkpoint)["step"] == steps
     export.main([str(checkpoint), str(tmp_path / "model.onnx")], standalone_mode=False)
-    assert Network(tmp_path / "model.onnx").load()
+    assert OnnxModel(tmp_path / "model.onnx").load()
 
 
 def test_adapt_keeps_nothing_that_is_not_better(tmp_path):
@@ -64,14 +64,14 @@ def test_adapt_keeps_nothing_that_is_not_better(tmp_path):
 
 def test_the_photometric_loss_trains_a_spoilt_network_back():
     torch = pytest.importorskip("torch")
-    from models import adapt, export
+    from framedrift.models.training import export, finetune
 
     network = export.from_onnx(SHIPPED)
     with torch.no_grad():
         network.head.bias[-3:-1] += 1.5
     pictures = [
-        cv2.resize(shot(infrared=bool(index % 2)), (adapt.FRAME_PX,) * 2, interpolation=cv2.INTER_AREA)
+        cv2.resize(shot(infrared=bool(index % 2)), (finetune.FRAME_PX,) * 2, interpolation=cv2.INTER_AREA)
         for index in range(16)
     ]
-    outcome = adapt.adapt(network, pictures, range(25))
+    outcome = finetune.adapt(network, pictures, range(25))
     assert outcome.better and outcome.known_warp_px[1] < outcome.known_warp_px[0]

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import click
 
-from daemon.camera import Camera
-from daemon.commands.progress import progress
-from daemon.config.loading import load_for_footage
-from daemon.errors import UserError
-from daemon.loop import Output, pump
-from daemon.network import Network
-from daemon.outputs.files import Csv, JsonLines, replacing
-from daemon.outputs.footage import VIDEO_SUFFIXES, RectifiedFolder, RectifiedVideo
-from daemon.results import Result
-from daemon.sources.folder import SUFFIXES
-from daemon.sources.opening import open_footage
-from daemon.state import history
-from daemon.state.lock import locked
-from daemon.state.store import Store
-from estimators.fusion import Estimate, flawed
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.cli.progress import progress
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.loop import Output, pump
+from framedrift.daemon.outputs.footage import VIDEO_SUFFIXES, RectifiedFolder, RectifiedVideo
+from framedrift.daemon.outputs.tables import Csv, JsonLines, replacing
+from framedrift.daemon.results import Result
+from framedrift.daemon.sources.folder import SUFFIXES
+from framedrift.daemon.sources.opening import open_footage
+from framedrift.daemon.state import history
+from framedrift.daemon.state.lock import locked
+from framedrift.daemon.state.store import Store
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.fusion import Estimate, flawed
+from framedrift.models.runtime import OnnxModel
 
 _NOT_RESULTS = (*SUFFIXES, *VIDEO_SUFFIXES, ".xlsx", ".xls", ".ods", ".html")
 
@@ -82,7 +82,7 @@ def analyze(
             stack.enter_context(locked(state))
             store = Store(state)
             store.mend()
-        camera = Camera(site, store, Network(site.model))
+        camera = Camera(site, store, OnnxModel(site.model))
         if camera.mismatched:
             raise UserError(f"{state} holds another reference than {site.reference}; use another --state folder")
         stack.callback(camera.save)

@@ -17,18 +17,18 @@ import cv2
 import numpy as np
 import yaml
 
-from daemon.commands.progress import progress
-from daemon.commands.sampling import sample
-from daemon.config.document import merged
-from daemon.config.loading import load_for_footage
-from daemon.errors import UserError
-from estimators import geometry, sensor
-from estimators.arrays import Array
-from estimators.fusion import Estimate
-from estimators.landmarks import grid
-from estimators.settings import Settings
-from estimators.tracker import Tracker
-from estimators.view import View, fitted, resized
+from framedrift.daemon.cli.progress import progress
+from framedrift.daemon.cli.sampling import sample
+from framedrift.daemon.config.document import merged
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators import geometry, sensor
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.fusion import Estimate
+from framedrift.estimators.landmarks import grid
+from framedrift.estimators.settings import Settings
+from framedrift.estimators.tracker import Tracker
+from framedrift.estimators.view import View, fitted, resized
 
 _FRAMES = 80
 _DRIFT = 0.02

@@ -6,16 +6,16 @@ import math
 from collections import deque
 from pathlib import Path
 
-from daemon.camera import Camera
-from daemon.errors import cause
-from daemon.logs import log
-from daemon.loop import Output
-from daemon.outputs import pictures
-from daemon.results import Result
-from daemon.sources.folder import MASK_FOLDER
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs import picture_files
+from framedrift.daemon.results import Result
+from framedrift.daemon.sources.folder import MASK_FOLDER
+from framedrift.daemon.system.errors import cause
+from framedrift.daemon.system.logs import log
 
 
-class Snapshots(Output):
+class RectifiedArchive(Output):
     """It deletes only files that bear its own camera's name pattern."""
 
     def __init__(self, camera: Camera) -> None:
@@ -43,7 +43,7 @@ class Snapshots(Output):
                 ]
                 self._count(sorted(found, key=lambda path: path.stat().st_mtime))
                 self._folder = options.folder
-            written = pictures.write(result, options.folder, name, options)
+            written = picture_files.write(result, options.folder, name, options)
             self._count(written)
             while self._bytes > 1e6 * options.max_megabytes and len(self._files) > len(written):
                 oldest, size = self._files.popleft()

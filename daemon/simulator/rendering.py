@@ -8,9 +8,9 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from daemon.simulator.farm import farm, noise
-from estimators.arrays import Array, Size
-from estimators.geometry import IDENTITY, in_pixels, rotation, size_of, translation
+from framedrift.daemon.simulator.farm import farm, noise
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import IDENTITY, in_pixels, rotation, size_of, translation
 
 WORLD_MARGIN = 1.4
 

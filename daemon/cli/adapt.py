@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from daemon.commands.progress import progress
-from daemon.commands.sampling import sample
-from daemon.config.loading import load_for_footage
-from daemon.errors import UserError
-from daemon.network import Network
-from daemon.outputs.files import replacing
+from framedrift.daemon.cli.progress import progress
+from framedrift.daemon.cli.sampling import sample
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.outputs.tables import replacing
+from framedrift.daemon.system.errors import UserError
+from framedrift.models.runtime import OnnxModel
 
 _FRAMES = 400
 
@@ -20,16 +20,16 @@ _FRAMES = 400
 def adapt(source: Path, output: Path, config: Path | None, steps: int) -> None:
     if not (find_spec("torch") and find_spec("onnx")):
         raise UserError('adapt needs PyTorch: install with the `train` extra, as in pip install ".[train]"')
-    from models import adapt, export
+    from framedrift.models.training import export, finetune
 
-    start = Network(load_for_footage(config).model)
+    start = OnnxModel(load_for_footage(config).model)
     if not start.load():
         raise UserError("there is no model to start from")
     if output.suffix.lower() != ".onnx" or not output.parent.is_dir():
         raise UserError(f"--output {output} must be an .onnx file in a folder that exists")
-    pictures = [picture for _, picture in sample(source, _FRAMES, lambda view: view.colour((adapt.FRAME_PX,) * 2))]
+    pictures = [picture for _, picture in sample(source, _FRAMES, lambda view: view.colour((finetune.FRAME_PX,) * 2))]
     network = export.from_onnx(start.path)
-    outcome = adapt.adapt(network, pictures, progress(range(steps), steps, "Training"))
+    outcome = finetune.adapt(network, pictures, progress(range(steps), steps, "Training"))
     click.echo(outcome)
     if not outcome.better:
         click.echo(f"That is no clear gain, so {output} is not written. Keep the present model.")

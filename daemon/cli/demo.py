@@ -20,13 +20,13 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from daemon.config.address import free_port
-from daemon.config.site import Mqtt, Site
-from daemon.errors import UserError
-from daemon.outputs.broker import client_for
-from daemon.service import Service
-from daemon.simulator.story import Story
-from estimators.geometry import corners_px, distance
+from framedrift.daemon.config.address import free_port
+from framedrift.daemon.config.site import Mqtt, Site
+from framedrift.daemon.outputs.broker import client_for
+from framedrift.daemon.service import Service
+from framedrift.daemon.simulator.story import Story
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.geometry import corners_px, distance
 
 _COLOURS = {"TRACKING": "green", "DEGRADED": "yellow", "TRACK_LOST": "red"}
 _HEADING = f"{'time':>6}  {'status':19} {'drift':>8} {'bound':>8} {'true error':>10}  on the farm"

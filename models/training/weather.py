@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from estimators.arrays import Array
+from framedrift.estimators.arrays import Array
 
 
 def blobs(rng: Generator, picture: Array, cells: int) -> Array:

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from daemon.errors import UserError, cause
-from daemon.logs import log
-from daemon.loop import Output
-from daemon.results import Result, to_json
-from estimators.fusion import SIGNALS
+from framedrift.daemon.loop import Output
+from framedrift.daemon.results import Result, to_json
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
+from framedrift.estimators.fusion import SIGNALS
 
 _PLAIN = (
     "seq", "time", "time_source", "pts", "file", "status", "grade", "confidence", "reason", "error_px", "valid_ratio",

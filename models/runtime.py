@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import signal
 import subprocess
 import sys
@@ -12,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from daemon.logs import log
-from estimators.arrays import Array
-from estimators.cells import CELLS, SIDE_PX
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.cells import CELLS, SIDE_PX
 
-SHIPPED = Path(str(files("models") / "homography.onnx"))
+log = logging.getLogger("framedrift")
+SHIPPED = Path(str(files("framedrift.models") / "homography.onnx"))
 _TRIAL = (sys.executable, "-c", "import onnxruntime")
 _PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
 
@@ -27,7 +28,7 @@ def providers(available: list[str], cache: Path | None) -> list[tuple[str, dict[
     return [(name, kept if name == _PREFERRED[0] else {}) for name in _PREFERRED if name in available]
 
 
-class Network:
+class OnnxModel:
     """An `estimators.ensemble.Model`."""
 
     def __init__(self, path: Path | None = None, cache: Path | None = None, wary: bool = False) -> None:

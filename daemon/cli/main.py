@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from daemon import logs
-from daemon.errors import UserError, cause
+from framedrift.daemon.system import logs
+from framedrift.daemon.system.errors import UserError, cause
 
 PATH = click.Path(path_type=Path, readable=False)
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -38,7 +38,7 @@ def framedrift(context: click.Context) -> None:
 @site_file
 def run(site_file: Path) -> None:
     """Run the daemon. SIGHUP reloads the file; SIGTERM stops it."""
-    from daemon.commands.run import run
+    from framedrift.daemon.cli.run import run
 
     run(site_file)
 
@@ -48,7 +48,7 @@ def run(site_file: Path) -> None:
 @click.option("--seed", type=click.IntRange(0), default=0, help="Another farm.")
 def demo(seconds: float | None, seed: int) -> None:
     """Run the daemon on a simulated farm camera, with a broker of its own."""
-    from daemon.commands.demo import demo
+    from framedrift.daemon.cli.demo import demo
 
     demo(seconds, seed)
 
@@ -66,7 +66,7 @@ def demo(seconds: float | None, seed: int) -> None:
 @click.option("--masks", is_flag=True, help="With a --rectified folder, also write masks of the valid pixels.")
 def analyze(**arguments: Any) -> None:
     """Track a video file or a folder of pictures: one result a frame."""
-    from daemon.commands.analyze import analyze
+    from framedrift.daemon.cli.analyze import analyze
 
     analyze(**arguments)
 
@@ -80,7 +80,7 @@ def analyze(**arguments: Any) -> None:
 @config
 def pair(**arguments: Any) -> None:
     """Print the homography that takes picture B to picture A."""
-    from daemon.commands.pair import pair
+    from framedrift.daemon.cli.pair import pair
 
     pair(**arguments)
 
@@ -90,12 +90,12 @@ def pair(**arguments: Any) -> None:
 @click.option("--offline", is_flag=True, help="Only validate the file.")
 def check(site_file: Path, offline: bool) -> None:
     """Validate a site file, then try its camera, broker, state folder and model."""
-    from daemon.config.loading import load
+    from framedrift.daemon.config.loading import load
 
     site = load(site_file)
     click.echo(f"ok    site file: {site.site}/{site.camera}")
     if not offline:
-        from daemon.commands.check import check
+        from framedrift.daemon.cli.check import check
 
         check(site)
 
@@ -132,7 +132,7 @@ def anchor(
     backup       write every epoch to FILE
     restore      read them back from FILE
     """
-    from daemon.commands.anchor import anchor
+    from framedrift.daemon.cli.anchor import anchor
 
     anchor(action, site_file, file or named_file, points, as_json)
 
@@ -145,7 +145,7 @@ def anchor(
 )
 def report(results: Path, output: Path, boxes: Path | None) -> None:
     """Plot a results file, or a site file's history, as one HTML page."""
-    from daemon.report.page import report
+    from framedrift.daemon.report.page import report
 
     report(results, output, boxes)
 
@@ -155,7 +155,7 @@ def report(results: Path, output: Path, boxes: Path | None) -> None:
 @config
 def tune(source: Path, config: Path | None) -> None:
     """Suggest thresholds and masks from a site's own footage, as YAML."""
-    from daemon.commands.tune import tune
+    from framedrift.daemon.cli.tune import tune
 
     tune(source, config)
 
@@ -167,7 +167,7 @@ def tune(source: Path, config: Path | None) -> None:
 @click.option("--steps", type=click.IntRange(1), default=600, show_default=True, help="Training steps.")
 def adapt(**arguments: Any) -> None:
     """Fine-tune the network on a site's own footage. Needs the `train` extra."""
-    from daemon.commands.adapt import adapt
+    from framedrift.daemon.cli.adapt import adapt
 
     adapt(**arguments)
 
@@ -175,7 +175,7 @@ def adapt(**arguments: Any) -> None:
 @framedrift.command()
 def schema() -> None:
     """Print the JSON Schema of site files, for editors."""
-    from daemon.config.manual import schema
+    from framedrift.daemon.config.manual import schema
 
     click.echo(schema())
 

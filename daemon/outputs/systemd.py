@@ -6,13 +6,13 @@ import math
 import os
 import time
 
-from daemon.errors import UserError
-from daemon.logs import log
-from daemon.loop import Output
-from daemon.results import Event, Result
+from framedrift.daemon.loop import Output
+from framedrift.daemon.results import Event, Result
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log
 
 
-class Supervisor(Output):
+class SystemdNotifier(Output):
     """Also writes the events to the log, which is all that a quiet journal needs."""
 
     def __init__(self) -> None:

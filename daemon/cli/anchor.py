@@ -13,18 +13,18 @@ from typing import Any
 import click
 from PIL import Image
 
-from daemon import actions, control
-from daemon.camera import Camera
-from daemon.config.loading import load
-from daemon.config.site import Site
-from daemon.errors import UserError, cause
-from daemon.outputs.files import replacing
-from daemon.results import to_json
-from daemon.sources.opening import present_frame
-from daemon.state import store
-from daemon.state.epoch import Epoch
-from daemon.state.history import History
-from daemon.state.lock import InUse, hand_over, locked
+from framedrift.daemon import actions
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config.loading import load
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.outputs.tables import replacing
+from framedrift.daemon.results import to_json
+from framedrift.daemon.sources.opening import present_frame
+from framedrift.daemon.state import control, store
+from framedrift.daemon.state.epoch import Epoch
+from framedrift.daemon.state.history import History
+from framedrift.daemon.state.lock import InUse, hand_over, locked
+from framedrift.daemon.system.errors import UserError, cause
 
 
 def anchor(action: str, site_file: Path, file: Path | None, points: tuple[str, ...], as_json: bool) -> None:

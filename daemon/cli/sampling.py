@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from daemon.commands.progress import progress
-from daemon.errors import UserError
-from daemon.sources.folder import Folder
-from daemon.sources.opening import open_footage
-from estimators.view import View
+from framedrift.daemon.cli.progress import progress
+from framedrift.daemon.sources.folder import Folder
+from framedrift.daemon.sources.opening import open_footage
+from framedrift.daemon.system.errors import UserError
+from framedrift.estimators.view import View
 
 T = TypeVar("T")
 _LEAST_FRAMES = 8

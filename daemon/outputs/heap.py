@@ -6,12 +6,12 @@ import ctypes
 import gc
 import time
 
-from daemon.loop import Output
+from framedrift.daemon.loop import Output
 
 _INTERVAL_S = 10
 
 
-class Sweeper(Output):
+class HeapTrimmer(Output):
     def __init__(self) -> None:
         gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
         self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), time.monotonic()

@@ -9,19 +9,19 @@ from typing import Any
 
 import click
 
-from daemon.camera import Camera
-from daemon.config import site as sections
-from daemon.config.site import Site
-from daemon.errors import UserError
-from daemon.logs import log, redact
-from daemon.network import Network
-from daemon.outputs.broker import client_for, explain
-from daemon.outputs.mqtt import STATE_INTERVAL_S
-from daemon.outputs.serving import Reply, Server
-from daemon.sources.feed import Feed
-from daemon.sources.opening import open_live, present_frame
-from daemon.state.lock import InUse, locked
-from daemon.state.store import Store
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config import site as sections
+from framedrift.daemon.config.site import Site
+from framedrift.daemon.outputs.broker import client_for, explain
+from framedrift.daemon.outputs.mqtt import STATE_INTERVAL_S
+from framedrift.daemon.outputs.serving import Reply, Server
+from framedrift.daemon.sources.feed import Feed
+from framedrift.daemon.sources.opening import open_live, present_frame
+from framedrift.daemon.state.lock import InUse, locked
+from framedrift.daemon.state.store import Store
+from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.logs import log, redact
+from framedrift.models.runtime import OnnxModel
 
 _MONTH_S = 30 * 86400
 _RESULT_BYTES, _PACKET_BYTES = 900, 140
@@ -136,7 +136,7 @@ def _state(site: Site) -> str:
 
 
 def _model(site: Site) -> str:
-    network = Network(site.model, wary=True)
+    network = OnnxModel(site.model, wary=True)
     if site.ensemble.enabled and not network.load():
         raise UserError(str(network.failure))
     return network.provider or "turned off"

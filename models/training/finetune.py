@@ -15,12 +15,12 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from estimators import cells
-from estimators.arrays import Array
-from estimators.geometry import translation
-from models.network import Matcher
-from models.pairs import cut, random_move
-from models.weather import expose
+from framedrift.estimators import cells
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import translation
+from framedrift.models.training.architecture import Matcher
+from framedrift.models.training.pairs import cut, random_move
+from framedrift.models.training.weather import expose
 
 FRAME_PX = 176
 """Frames are squeezed to this square, so that a patch holds most of one, as it does when tracking."""

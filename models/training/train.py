@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.cells import CELL_PX, CENTRES, SIDE_PX
-from models.network import Matcher
-from models.pairs import collage, load_photographs, make_batch
+from framedrift.estimators.cells import CELL_PX, CENTRES, SIDE_PX
+from framedrift.models.training.architecture import Matcher
+from framedrift.models.training.pairs import collage, load_photographs, make_batch
 
 BATCH = 16
 PEAK_RATE = 3e-3

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from daemon.errors import UserError, cause
-from daemon.logs import log
+from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.logs import log
 
 NAME = "control.sock"
 _ANSWER_TIMEOUT_S = 60

@@ -11,8 +11,8 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from estimators.cells import SIDE_PX
-from models.network import Matcher
+from framedrift.estimators.cells import SIDE_PX
+from framedrift.models.training.architecture import Matcher
 
 # The newest that onnxruntime 1.11, the last with a GPU wheel for the original Jetson Nano, can load.
 OPSET, IR_VERSION = 16, 8

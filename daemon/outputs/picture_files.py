@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from daemon.config.site import Rectified
-from daemon.outputs.rectify import rectified, valid_mask
-from daemon.results import Result
-from daemon.sources.folder import MASK_FOLDER
-from daemon.sources.frame import Frame
-from daemon.sources.pictures import tags_of
-from estimators.arrays import Array
-from estimators.geometry import size_of
+from framedrift.daemon.config.site import Rectified
+from framedrift.daemon.outputs.rectify import rectified, valid_mask
+from framedrift.daemon.results import Result
+from framedrift.daemon.sources.folder import MASK_FOLDER
+from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.pictures import tags_of
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry import size_of
 
 _KEPT = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
 _KEPT_DETAILS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal)

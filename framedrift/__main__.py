@@ -1,0 +1,3 @@
+from framedrift.daemon.cli.main import main
+
+main()
