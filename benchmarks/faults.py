@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks import rig
-from benchmarks.scenarios import encode
 from benchmarks.scoring import print_table
 from framedrift.daemon.config.site import Mqtt
+from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.arrays import Size
 from framedrift.estimators.view import resized

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import av
 import numpy as np
 
+from framedrift.daemon.simulator.encoding import FPS, encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry import corners_px, through
 
-FPS = 5
 FULL_HD = 1920, 1080
 
 
@@ -78,25 +77,6 @@ def shots(name: str, camera: SimulatedCamera, count: int) -> Iterator[tuple[Arra
         grace = max(0, grace - 1) if visible else FPS
         flag = "dirty_lens" if now.drops else "rolling_shutter" if now.bend_px else None
         yield camera.shoot(now), Truth(now.pose, visible, flag, excused=bool(grace or flag))
-
-
-def encode(frames: Iterable[Array], path: Path, size: Size, fps: int = FPS, codec: str = "libx264") -> None:
-    """As a camera would: no B-frames, and a keyframe every two seconds."""
-    options = {
-        "crf": "23",
-        "preset": "veryfast",
-        "g": str(2 * fps),
-        "bf": "0",
-        "slices": "2",
-        "x265-params": "log-level=0:bframes=0:open-gop=0",
-    }
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, fps, options)
-        assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = *size, "yuv420p"
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="bgr24")))
-        container.mux(stream.encode())
 
 
 def render(

@@ -23,9 +23,10 @@ import requests
 
 from benchmarks import rig
 from benchmarks.peers import Framedrift, LucasKanade, Method, Recipe, SiftMagsac
-from benchmarks.scenarios import FULL_HD, SCENARIOS, encode, render, shots
+from benchmarks.scenarios import FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
 from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage

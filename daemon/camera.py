@@ -9,7 +9,7 @@ from framedrift.daemon.config.site import Site
 from framedrift.daemon.events import EventDetector
 from framedrift.daemon.results import Event, Result, ResultMaker, iso
 from framedrift.daemon.sources.frame import Frame
-from framedrift.daemon.sources.pictures import jpeg, read_picture
+from framedrift.daemon.sources.pictures import as_jpeg, read_picture
 from framedrift.daemon.state.epoch import Epoch, picture_id
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
@@ -73,7 +73,7 @@ class Camera:
     def _epoch_of(self, frame: Frame, memory: Memory) -> Epoch:
         assert frame.view
         number = 1 + max(self.store.states()[1] if self.store else (), default=0)
-        picture = frame.encoded or jpeg(frame.view.colour(frame.view.size), 95)
+        picture = frame.encoded or as_jpeg(frame.view.colour(frame.view.size), 95)
         epoch = Epoch(number, picture, memory)
         epoch.date_anchors(iso(frame.time))
         return epoch

@@ -21,6 +21,9 @@ class Output:
     def tick(self) -> None:
         """After each frame, and several times a second while waiting for one."""
 
+    def reloaded(self) -> None:
+        """After the site file has been read again."""
+
     def close(self) -> None:
         """Once, at the end."""
 
@@ -38,5 +41,3 @@ def pump(frames: Iterable[Frame | None], camera: Camera, outputs: Sequence[Outpu
                 output.event(event)
         for output in outputs:
             output.tick()
-        if frame and frame.done:
-            frame.done()

@@ -13,7 +13,7 @@ import numpy as np
 
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.sources.frame import Frame
-from framedrift.daemon.state.epoch import Epoch
+from framedrift.daemon.state.epoch import Epoch, picture_id
 from framedrift.estimators.anchors import Sighting
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.fusion import SIGNALS, Estimate
@@ -24,6 +24,7 @@ REASONS = {
     "dark": "The picture is too dark to measure. At night that is normal.",
     "obscured": "The picture shows no detail: thick fog, snow, or something over the lens.",
     "damaged_frame": "The picture arrived damaged. If it keeps happening, check the link or use TCP.",
+    "frozen": "The camera keeps sending one and the same picture. Restart it, or the recorder in between.",
     "no_match": "The view matches no anchor. The camera may have been turned, or the scene has changed beyond knowing.",
     "conflict": "The view fits in more than one place, as identical rows can. Get something unique into the picture.",
     "no_anchor": "There is no reference yet, or it could not be stored. Check the disk.",
@@ -115,6 +116,9 @@ class ResultMaker:
             "signals": {name: rounded(estimate.signals.get(name)) for name in SIGNALS},
             "zones": None if to_reference is None or epoch is None else _zones(site, epoch, to_reference),
             "elapsed_ms": round(1000 * elapsed_s, 3),
+            "date": frame.day and frame.day.isoformat(),
+            "picture_id": frame.encoded and picture_id(frame.encoded),
+            "late": frame.late,
         }
 
 

@@ -46,6 +46,7 @@ class Service:
         self._clock_s = 0.0
         self._offset_s: float | None = None
         self._present: Frame | None = None
+        self._password: str | None = None
         self.reload_succeeded = True
 
     def stop(self, *_: object) -> None:
@@ -70,10 +71,10 @@ class Service:
             self.network = OnnxModel(site.model, folder / "engines", wary=True)
             self.camera = Camera(site, store, self.network)
             stack.callback(self.camera.save)
-            self.feed = Feed(source, site.source.max_fps)
+            self.feed = Feed(source, site.source)
             stack.callback(lambda: self.feed.close())
             self._listener = stack.enter_context(closing(control.Listener(folder)))
-            outputs = [
+            self._all_outputs = outputs = [
                 self._systemd,
                 trimmer,
                 *(stack.enter_context(closing(each)) for each in self._outputs(site)),
@@ -85,7 +86,7 @@ class Service:
             pump(self._frames(), self.camera, outputs)
 
     def _open(self, options: Source, site: Site) -> LiveSource:
-        options.secret()  # an unreadable password file is a fault of the settings, not of the camera
+        self._password = options.secret()  # an unreadable password file is a fault of the settings, not of the camera
         return open_live(options, site.state_folder)
 
     def _outputs(self, site: Site) -> Iterator[Output]:
@@ -114,7 +115,7 @@ class Service:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()
             if frame:
                 heard_at_s, frame = now_s, self._on_our_clock(frame)
-                if frame.view and frame.intact:
+                if frame.view and frame.intact and not frame.late:
                     if self._present is None:
                         log.info("pictures are arriving: %dx%d", *frame.view.size)
                     self._present = frame
@@ -159,7 +160,10 @@ class Service:
             if later := [name for name in RESTART_KEYS if getattr(site, name) != getattr(old, name)]:
                 log.warning("the change to %s takes effect at the next restart", ", ".join(later))
             site = site.model_copy(update={name: getattr(old, name) for name in RESTART_KEYS})
-            reconnect = not self._source and (site.source != old.source or self.feed.failure)
+            changed = site.source != old.source or site.source.secret() != self._password
+            reconnect = not self._source and (changed or self.feed.failure)
+            for section in filter(None, (site.mqtt, site.web)):
+                section.secret()
             source = self._open(site.source, site) if reconnect else None
             self.camera.configure(site)
         except UserError as error:
@@ -169,8 +173,10 @@ class Service:
         else:
             self.reload_succeeded = True
             log.info("the site file is reloaded")
+            for output in self._all_outputs:
+                output.reloaded()
             if source:
                 self.feed.close()
                 self._present = None
-                self.feed, self._offset_s = Feed(source, site.source.max_fps, self.feed.dropped), None
+                self.feed, self._offset_s = Feed(source, site.source, self.feed.dropped), None
         self._systemd.say("READY=1")

@@ -26,7 +26,7 @@ build_environment() {
         rm -rf "$home/gpu" && mv "$home/gpu.new" "$home/gpu"
     fi
     # The pins are the tested versions; a board too old for their wheels gets the newest that it can have.
-    set -- --quiet --only-binary av,numpy,opencv-python-headless,onnxruntime,pillow ".[systemd]"
+    set -- --quiet --only-binary av,numpy,opencv-python-headless,onnxruntime,pillow,pillow-heif,simplejpeg ".[systemd]"
     if [ -d "$home/gpu" ]; then
         "$fresh/bin/pip" install "$@" "numpy<2"
         "$fresh/bin/pip" uninstall --quiet --yes onnxruntime # both packages own the same module
@@ -39,6 +39,7 @@ build_environment() {
             fail "the pinned versions do not install here; on an older board add UNPINNED=1"
     fi
     (cd / && "$fresh/bin/python" -c "import framedrift.daemon.service, systemd.daemon")
+    (cd / && "$fresh/bin/framedrift" selftest) || fail "the new version cannot track a clip here, so it is not installed"
     if [ -z "$DESTDIR" ]; then
         (cd / && runuser -u framedrift -- "$fresh/bin/framedrift" --version >/dev/null) ||
             fail "the service's user cannot run this Python; give PYTHON= one that is outside any home folder"

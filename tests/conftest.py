@@ -4,8 +4,8 @@ import pytest
 from hypothesis import settings
 
 from benchmarks import rig
-from benchmarks.scenarios import encode
 from framedrift.daemon.config.site import Mqtt
+from framedrift.daemon.simulator.encoding import encode
 from tests.support import SIZE, lens, shot
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)

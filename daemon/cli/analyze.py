@@ -12,21 +12,22 @@ import click
 
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.cli.progress import progress
-from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.config.loading import load_for_footage, without_unset
 from framedrift.daemon.loop import Output, pump
-from framedrift.daemon.outputs.footage import VIDEO_SUFFIXES, RectifiedFolder, RectifiedVideo
-from framedrift.daemon.outputs.tables import Csv, JsonLines, replacing
+from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, RectifiedVideo
+from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, table_file
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.folder import SUFFIXES
 from framedrift.daemon.sources.opening import open_footage
+from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.state import history
 from framedrift.daemon.state.lock import locked
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.files import OutputGuard, replacing
 from framedrift.estimators.fusion import Estimate, flawed
 from framedrift.models.runtime import OnnxModel
 
-_NOT_RESULTS = (*SUFFIXES, *VIDEO_SUFFIXES, ".xlsx", ".xls", ".ods", ".html")
+_NOT_RESULTS = (*SUFFIXES, *VIDEO_FORMATS, ".xlsx", ".xls", ".ods", ".html")
 
 
 class Summary(Output):
@@ -63,15 +64,20 @@ class Summary(Output):
 
 def analyze(
     source: Path, config: Path | None, output: Path | None, state: Path | None, reference: Path | None,
-    rectified: Path | None, border: str | None, masks: bool,
+    rectified: Path | None, border: str | None, masks: bool, tolerance_px: float | None,
+    include: tuple[str, ...], exclude: tuple[str, ...], force: bool,
 ) -> None:  # fmt: skip
     if (border or masks) and not rectified:
         raise UserError("--border and --masks go with --rectified")
-    shaping = {name: value for name, value in (("border", border), ("masks", masks)) if value}
-    site = load_for_footage(
-        config, {"rectified": shaping, "state_dir": state} | ({"reference": reference} if reference else {})
-    )
-    footage, summary = open_footage(source, site.source.zone), Summary(site.tracking.tolerance_px)
+    given = {
+        "rectified": {"border": border, "masks": masks or None},
+        "tracking": {"tolerance_px": tolerance_px},
+        "source": {"include": list(include) or None, "exclude": list(exclude) or None},
+        "reference": reference,
+    }
+    site = load_for_footage(config, without_unset(given) | {"state_dir": state})
+    footage, summary = open_footage(source, site.source), Summary(site.tracking.tolerance_px)
+    guard = OutputGuard([source, config, site.reference], force=force)
     if state and (state / history.FILE).exists():
         raise UserError(f"{state} belongs to a daemon; give --state a folder of its own")
     if output and output.suffix.lower() in _NOT_RESULTS:
@@ -82,20 +88,21 @@ def analyze(
             stack.enter_context(locked(state))
             store = Store(state)
             store.mend()
+        resumed = bool(store and store.path)
         camera = Camera(site, store, OnnxModel(site.model))
         if camera.mismatched:
             raise UserError(f"{state} holds another reference than {site.reference}; use another --state folder")
         stack.callback(camera.save)
         outputs: list[Output] = [summary]
-        if rectified and rectified.suffix.lower() in VIDEO_SUFFIXES:
-            scratch = stack.enter_context(replacing(rectified, source, output))
-            outputs.append(stack.enter_context(closing(RectifiedVideo(scratch, footage.fps, site.rectified))))
+        if rectified and rectified.suffix.lower() in VIDEO_FORMATS:
+            scratch = stack.enter_context(replacing(guard.allow(rectified, RectifiedVideo.wrote)))
+            video = RectifiedVideo(scratch, VIDEO_FORMATS[rectified.suffix.lower()], footage.fps, site.rectified)
+            outputs.append(stack.enter_context(closing(video)))
         elif rectified:
             outputs.append(RectifiedFolder(rectified, source, site.rectified))
         if output and output != Path("-"):
-            scratch = stack.enter_context(replacing(output, source, config, site.reference, keep_interrupted=True))
-            file = stack.enter_context(scratch.open("w", encoding="utf-8", newline=""))
-            outputs.append(Csv(file) if output.suffix.lower() == ".csv" else JsonLines(file))
+            kind = ResultsCsv if output.suffix.lower() == ".csv" else JsonLines
+            outputs.append(stack.enter_context(table_file(guard.allow(output, kind.wrote), kind, resumed=resumed)))
         else:
             outputs.append(JsonLines(sys.stdout))
         results_on_screen = not output and sys.stdout.isatty()
@@ -104,4 +111,4 @@ def analyze(
         except KeyboardInterrupt:
             click.echo(f"interrupted after {summary}", err=True)
             raise
-    click.echo(summary, err=True)
+    click.echo(f"{summary}{f'; in order {footage.order}' if footage.order else ''}", err=True)

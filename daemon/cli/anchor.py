@@ -17,7 +17,6 @@ from framedrift.daemon import actions
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load
 from framedrift.daemon.config.site import Site
-from framedrift.daemon.outputs.tables import replacing
 from framedrift.daemon.results import to_json
 from framedrift.daemon.sources.opening import present_frame
 from framedrift.daemon.state import control, store
@@ -25,6 +24,7 @@ from framedrift.daemon.state.epoch import Epoch
 from framedrift.daemon.state.history import History
 from framedrift.daemon.state.lock import InUse, hand_over, locked
 from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.files import replacing
 
 
 def anchor(action: str, site_file: Path, file: Path | None, points: tuple[str, ...], as_json: bool) -> None:
@@ -38,7 +38,7 @@ def anchor(action: str, site_file: Path, file: Path | None, points: tuple[str, .
     elif action == "backup":
         path, epoch = _stored(site)
         target = file or Path(f"{site.camera}-{epoch.reference_id}.db")
-        with replacing(target, site_file, *(site.state_folder / name for name in store.FILES)) as scratch:
+        with replacing(target) as scratch:
             store.copy(path, scratch)
         click.echo(f"wrote {target}")
     else:
@@ -76,7 +76,7 @@ def _export(site: Site, file: Path | None) -> None:
     target = file or Path(f"{site.camera}-{epoch.reference_id}.{str(image.format).lower().replace('jpeg', 'jpg')}")
     if formats.get(target.suffix.lower()) not in (image.format, "JPEG", "PNG", "TIFF"):
         raise UserError(f"{target} needs the ending .jpg, .png or .tif")
-    with replacing(target, site.reference) as scratch:
+    with replacing(target) as scratch:
         if formats[target.suffix.lower()] == image.format:
             scratch.write_bytes(epoch.picture)
         else:

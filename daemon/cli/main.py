@@ -19,6 +19,9 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 site_file: Decorator = click.argument("site_file", metavar="SITE.yaml", type=PATH)
 source: Decorator = click.argument("source", type=PATH)
 config: Decorator = click.option("--config", type=PATH, metavar="SITE.yaml", help="Thresholds and masks to use.")
+force: Decorator = click.option(
+    "--force", is_flag=True, help="Let an output replace a file that framedrift did not write."
+)
 
 
 def output(meaning: str, **settings: Any) -> Decorator:
@@ -64,6 +67,10 @@ def demo(seconds: float | None, seed: int) -> None:
     "--border", type=click.Choice(["replicate", "crop"]), help="What to do where a frame leaves the reference."
 )
 @click.option("--masks", is_flag=True, help="With a --rectified folder, also write masks of the valid pixels.")
+@click.option("--tolerance-px", type=float, metavar="N", help="The error that TRACKING allows. Default: 3.")
+@click.option("--include", multiple=True, metavar="GLOB", help="Of a folder, read only the paths that match.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Of a folder, leave out the paths that match.")
+@force
 def analyze(**arguments: Any) -> None:
     """Track a video file or a folder of pictures: one result a frame."""
     from framedrift.daemon.cli.analyze import analyze
@@ -143,11 +150,12 @@ def anchor(
 @click.option(
     "--boxes", type=PATH, metavar="CSV", help="Downstream boxes, to compare their steadiness before and after."
 )
-def report(results: Path, output: Path, boxes: Path | None) -> None:
+@force
+def report(**arguments: Any) -> None:
     """Plot a results file, or a site file's history, as one HTML page."""
     from framedrift.daemon.report.page import report
 
-    report(results, output, boxes)
+    report(**arguments)
 
 
 @framedrift.command()
@@ -165,11 +173,20 @@ def tune(source: Path, config: Path | None) -> None:
 @output("The ONNX file to write.", required=True)
 @config
 @click.option("--steps", type=click.IntRange(1), default=600, show_default=True, help="Training steps.")
+@force
 def adapt(**arguments: Any) -> None:
     """Fine-tune the network on a site's own footage. Needs the `train` extra."""
     from framedrift.daemon.cli.adapt import adapt
 
     adapt(**arguments)
+
+
+@framedrift.command()
+def selftest() -> None:
+    """Decode and track a generated clip, to show that this installation works."""
+    from framedrift.daemon.cli.selftest import selftest
+
+    selftest()
 
 
 @framedrift.command()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from framedrift.daemon.cli.progress import progress
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.folder import Folder
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.system.errors import UserError
@@ -16,9 +17,9 @@ T = TypeVar("T")
 _LEAST_FRAMES = 8
 
 
-def sample(source: Path, most: int, keep: Callable[[View], T]) -> list[tuple[float, T]]:
+def sample(source: Path, options: Source, most: int, keep: Callable[[View], T]) -> list[tuple[float, T]]:
     """The clock and what `keep` makes of up to `most` evenly spaced frames."""
-    footage, kept = open_footage(source), []
+    footage, kept = open_footage(source, options), []
     if isinstance(footage, Folder):
         footage.thin(most)
     stride = -(-(footage.count or 1) // most)

@@ -134,6 +134,7 @@ def tune(source: Path, config: Path | None) -> None:
     settings = load_for_footage(config)
     footage = sample(
         source,
+        settings.source,
         _FRAMES,
         lambda view: View.tinted(resized(view.luma, fitted(view.luma_size, 2048)).copy(), view.swatch, view.size),
     )

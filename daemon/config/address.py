@@ -8,9 +8,18 @@ import socket
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
+from framedrift.daemon.system.logs import PASSWORD_FIELD
+
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _HOST_THEN_PATH = re.compile(r"[\w.\-]+(:\d+)?/")
-_PASSWORD_FIELD = re.compile(r"(?:pass\w*|pwd|token|key)=([^&_/]+)", re.IGNORECASE)
+_ADDRESS_LIKE = re.compile(
+    rf"(?i)({'|'.join(SCHEMES)})[:/]|[^/]*:.*@|/*([\d.]{{7,15}}|[\w.-]+\.(local|lan|com|net|org)|[\w.-]+:\d+)(/|$)|.*\?\w+="
+)
+
+
+def looks_like_address(text: str) -> bool:
+    """True for what was meant as a camera's address, with or without its scheme. It may hold a password."""
+    return bool(_ADDRESS_LIKE.match(text) or PASSWORD_FIELD.search(text))
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class CameraAddress:
 
     @property
     def secrets(self) -> list[str]:
-        return [*filter(None, [self.password]), *_PASSWORD_FIELD.findall(self.url)]
+        return [*filter(None, [self.password]), *PASSWORD_FIELD.findall(self.url)]
 
     @property
     def with_login(self) -> str:

@@ -46,6 +46,15 @@ def load_for_footage(path: Path | None, options: dict[str, Any] | None = None) -
     )
 
 
+def without_unset(options: dict[str, Any]) -> dict[str, Any]:
+    """Command-line options as site-file keys, less those that were not given."""
+    return {
+        name: without_unset(value) if isinstance(value, dict) else value
+        for name, value in options.items()
+        if value is not None
+    }
+
+
 def _validated(read: document.Document) -> Site:
     try:
         return Site.model_validate(read.values)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from framedrift.daemon.config.address import CameraAddress, host_and_port, is_loopback
 from framedrift.daemon.system.errors import UserError, cause
@@ -48,6 +48,15 @@ def _zone_name(text: str) -> str:
     return text
 
 
+def _time_format(text: str) -> str:
+    whole_date = re.search("%[Yy]", text) and (re.search("%d", text) or "%j" in text) and re.search("%[mbBj]", text)
+    fields = re.findall("%(.?)", text)
+    if not (whole_date or "%s" in text) or set(fields) - set("YymbBdjaAHIMSfpzs") or len(set(fields)) < len(fields):
+        raise ValueError("needs a whole date in strptime's codes, such as %d-%m-%Y_%H%M, or %s for Unix seconds")
+    return text
+
+
+Globs = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 Name = Annotated[str, AfterValidator(_name)]
 Listen = Annotated[str, AfterValidator(_listen)]
 Border = Literal["replicate", "crop"]
@@ -99,6 +108,14 @@ class Source(WithPassword):
     timeout_s: float = key(4, "Silence from the camera for this long is `no_frames`.", 0.5, 600)
     timezone: Annotated[str, AfterValidator(_zone_name)] | None = key(
         None, "For times that name no zone. Unset: the box's."
+    )
+    time_format: Annotated[str, AfterValidator(_time_format)] | None = key(
+        None, "How the time is written in pictures' paths, such as `%d-%m-%Y_%H%M`, where that is not plain to see."
+    )
+    include: Globs = key([], "Of a folder, read only the paths that match one of these, such as `*.jpg`.")
+    exclude: Globs = key([], "Of a folder, leave out the paths that match one of these, such as `*_IR_*`.")
+    frozen_after_s: float | None = key(
+        10, "A source that repeats one picture for this long is `frozen`. `null` never calls it so.", 1, 1e7
     )
 
     @field_validator("url")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.outputs.rectify import rectified, rectified_size
 from framedrift.daemon.results import Result
+from framedrift.daemon.sources.video import open_file
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array, Size
 
-VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi")
+VIDEO_FORMATS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov", ".avi": "avi"}
+_MARK = "Rectified by framedrift"
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
 
 
@@ -44,10 +46,12 @@ class RectifiedFolder(Output):
 class RectifiedVideo(Output):
     """One frame for each result. A lost frame is black, and says so."""
 
-    def __init__(self, path: Path, fps: float, options: Rectified) -> None:
+    def __init__(self, path: Path, container_format: str, fps: float, options: Rectified) -> None:
         if options.masks:
             raise UserError("valid masks go with a folder of pictures, not a video; give --rectified a folder")
-        self._container = av.open(f"file:{os.fspath(path)}", "w")
+        self._file = path.open("wb", buffering=0)  # FFmpeg's own file layer crashes on closing a file on a full disk
+        self._container = av.open(self._file, "w", format=container_format)
+        self._container.metadata["comment"] = _MARK
         self._rate, self._options = Fraction(fps).limit_denominator(1001), options
         self._stream: av.VideoStream | None = None
         self._waiting = 0
@@ -58,8 +62,9 @@ class RectifiedVideo(Output):
             width, height = rectified_size(result.epoch.size, self._options)
             self._size = width - width % 2, height - height % 2  # as H.264 needs
             self._stream = self._container.add_stream("libx264", self._rate, {"crf": "18", "preset": "superfast"})
-            self._stream.width, self._stream.height, self._stream.pix_fmt = *self._size, "yuv420p"
-            self._stream.thread_type, self._stream.thread_count = "FRAME", _ENCODER_THREADS
+            encoder = self._stream.codec_context
+            encoder.width, encoder.height, encoder.pix_fmt = *self._size, "yuv420p"
+            encoder.thread_type, encoder.thread_count = "FRAME", _ENCODER_THREADS
         if self._stream is None:
             self._waiting += 1
             return
@@ -82,6 +87,12 @@ class RectifiedVideo(Output):
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
 
     def close(self) -> None:
-        if self._stream:
-            self._container.mux(self._stream.encode())
-        self._container.close()
+        with self._file, self._container:
+            if self._stream:
+                self._container.mux(self._stream.encode())
+
+    @staticmethod
+    def wrote(path: Path) -> bool:
+        with suppress(av.FFmpegError), open_file(path) as video:
+            return _MARK in video.metadata.values()
+        return False

@@ -78,6 +78,13 @@ class MqttPublisher(Output):
         client.connect_async(self._options.host, self._options.broker_port, keepalive_s)
         client.loop_start()
 
+    def reloaded(self) -> None:
+        if (password := self._options.secret()) != self._password:
+            log.info("the broker's password has changed; connecting again")
+            self._password = password
+            self._drop_connection()
+            self._connect()
+
     def _on_connect(self, client: Client, _data: object, _flags: object, reason: Any, _properties: object) -> None:
         if reason.is_failure:
             log.warning("the broker refuses the connection: %s; check mqtt.username and the password", reason)
@@ -111,7 +118,11 @@ class MqttPublisher(Output):
         return self._client.publish(f"{self._root}/{topic}", payload, qos, retain)
 
     def result(self, result: Result) -> None:
-        if not result.frame.arrived or (self._options.results == "changes" and not self._differs(result)):
+        if (
+            not result.frame.arrived
+            or result.frame.late
+            or (self._options.results == "changes" and not self._differs(result))
+        ):
             return
         while self._unsent and (self._unsent[0].rc or self._unsent[0].is_published()):
             self._unsent.popleft()

@@ -13,9 +13,10 @@ from PIL import ExifTags, Image
 from framedrift.daemon.config.site import Rectified
 from framedrift.daemon.outputs.rectify import rectified, valid_mask
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.folder import MASK_FOLDER
 from framedrift.daemon.sources.frame import Frame
-from framedrift.daemon.sources.pictures import tags_of
+from framedrift.daemon.sources.listing import MASK_FOLDER
+from framedrift.daemon.sources.pictures import JPEG_SUFFIXES, opened, tags_of
+from framedrift.daemon.system.files import replacing
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry import size_of
 
@@ -25,7 +26,7 @@ _KEPT_DETAILS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOrigina
 
 def _exif(original: bytes | None, time: datetime | None) -> bytes:
     """The original's time and maker, else the frame's time. Orientation and thumbnails no longer apply."""
-    tags, exif = tags_of(Image.open(io.BytesIO(original))) if original else {}, Image.Exif()
+    tags, exif = tags_of(opened(io.BytesIO(original))) if original else {}, Image.Exif()
     main, details = (
         {tag: tags[tag] for tag in kept if isinstance(tags.get(tag), str)} for kept in (_KEPT, _KEPT_DETAILS)
     )
@@ -50,25 +51,26 @@ def _save(picture: Array, path: Path, **settings: object) -> None:
         path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
     else:
         upright = cv2.cvtColor(picture, cv2.COLOR_BGR2RGB) if picture.ndim == 3 else picture
-        Image.fromarray(upright).save(path, None, compress_level=1, **settings)
+        Image.fromarray(upright).save(
+            path, "JPEG" if path.suffix.lower() in JPEG_SUFFIXES else None, compress_level=1, **settings
+        )
 
 
 def write(result: Result, folder: Path, name: str, options: Rectified) -> list[Path]:
     """The files written: none for a lost frame. Each appears whole, for whatever watches the folder."""
-    lossless = Path(name).suffix.lower() not in (".jpg", ".jpeg")
+    lossless = Path(name).suffix.lower() not in JPEG_SUFFIXES
     picture = rectified(result, options, _as_stored(result.frame, lossless))
     if picture is None:
         return []
-    settings = {"exif": _exif(result.frame.encoded, result.frame.time), **({} if lossless else {"quality": 95})}
+    settings = {
+        "exif": _exif(result.frame.encoded, result.frame.time),
+        **({} if Path(name).suffix.lower() in (".tif", ".tiff") else {"quality": 95}),
+    }
     files = {folder / name: (picture, settings)}
     if options.masks:
         files[folder / MASK_FOLDER / f"{name}.png"] = valid_mask(result, options), {}
     for path, (image, settings) in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".partial-{path.name}")
-        try:
-            _save(image, partial, **settings)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(path) as scratch:
+            _save(image, scratch, **settings)
     return list(files)

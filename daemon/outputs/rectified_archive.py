@@ -10,7 +10,7 @@ from framedrift.daemon.camera import Camera
 from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.folder import MASK_FOLDER
+from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 

@@ -35,7 +35,7 @@ class SystemdNotifier(Output):
         self.say(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     def result(self, result: Result) -> None:
-        self._latest = result
+        self._latest = self._latest if result.frame.late else result
 
     def event(self, event: Event) -> None:
         if event.name != "ANCHOR_CHANGED":  # the camera has logged it

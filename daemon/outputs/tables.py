@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import csv
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
 from framedrift.daemon.loop import Output
 from framedrift.daemon.results import Result, to_json
-from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.files import beginning, replacing
 from framedrift.daemon.system.logs import log
 from framedrift.estimators.fusion import SIGNALS
 
@@ -21,70 +24,136 @@ _PLAIN = (
 )  # fmt: skip
 DRIFT_COLUMNS = ("x_px", "y_px", "roll_deg", "scale", "max_px")
 H_COLUMNS = tuple(f"h{row}{column}" for row in range(3) for column in range(3))
-COLUMNS = (
+_FIRST_COLUMNS = (
     *_PLAIN, *H_COLUMNS, *(f"drift_{name}" for name in DRIFT_COLUMNS), *SIGNALS,
     "flags", "anchor_id", "width", "height", "reference_width", "reference_height", "zones",
 )  # fmt: skip
+"""Every release begins its rows with these, since programs may count columns."""
+_LATER_PLAIN = ("date", "picture_id")
+COLUMNS = (*_FIRST_COLUMNS, *_LATER_PLAIN)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
-
-@contextmanager
-def replacing(path: Path, *inputs: Path | None, keep_interrupted: bool = False) -> Iterator[Path]:
-    """A scratch path that becomes `path` only if all goes well. A pipe or a device is written directly."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder; name a file")
-    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
-        raise UserError(f"{path} is also an input; choose another name for the output")
-    if path.exists() and not path.is_file():
-        yield path
-        return
-    path = path.resolve()
-    scratch = path.with_name(f".{os.getpid()}-{path.name}")
-    try:
-        scratch.touch()
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {cause(error)}") from None
-    try:
-        yield scratch
-        scratch.replace(path)
-    except KeyboardInterrupt:
-        if keep_interrupted:
-            log.warning("the results so far are in %s", scratch.replace(path.with_stem(f"{path.stem}.partial")))
-        raise
-    finally:
-        scratch.unlink(missing_ok=True)
+csv.field_size_limit(min(sys.maxsize, 1 << 30))  # 200 zones of 500 corners make a cell of two megabytes
 
 
-class JsonLines(Output):
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
-
-    def result(self, result: Result) -> None:
-        self._file.write(result.json + "\n")
-
-
-def _cell(value: Any) -> Any:
+def cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula; a leading apostrophe keeps it text."""
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
-class Csv(Output):
+class Table(Output):
+    """Rows for each result, in a file that a resumed run adds to."""
+
     def __init__(self, file: TextIO) -> None:
-        self._writer = csv.writer(file)
-        self._writer.writerow(COLUMNS)
+        self._file = file
+        self._measured: set[tuple[object, object]] = set()
 
     def result(self, result: Result) -> None:
-        fields = result.fields
-        self._writer.writerow(
-            [
-                *(_cell(fields[name]) for name in _PLAIN),
-                *(value for row in fields["H"] or [[None] * 9] for value in row),
-                *((fields["drift"] or {}).get(name) for name in DRIFT_COLUMNS),
-                *fields["signals"].values(),
-                " ".join(fields["flags"]),
-                result.estimate.anchor_id,
-                *(fields["size"] or (None, None)),
-                *(fields["reference_size"] or (None, None)),
-                to_json(fields["zones"]) if fields["zones"] else None,
-            ]
+        if result.fields["picture_id"]:
+            self._measured.add((result.fields["file"], result.fields["picture_id"]))
+        self._write(result)
+
+    def _write(self, result: Result) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def wrote(cls, path: Path) -> bool:
+        raise NotImplementedError
+
+    def merge(self, earlier: TextIO, new: TextIO, target: TextIO) -> None:
+        """The earlier rows, less those of pictures that this run measured again, and then the new ones."""
+        raise NotImplementedError
+
+
+class JsonLines(Table):
+    def _write(self, result: Result) -> None:
+        self._file.write(result.json + "\n")
+
+    @classmethod
+    def wrote(cls, path: Path) -> bool:
+        return beginning(path).startswith(b'{"schema":1,"site":')
+
+    def merge(self, earlier: TextIO, new: TextIO, target: TextIO) -> None:
+        for line in earlier:
+            with suppress(ValueError, AttributeError):
+                if ((row := json.loads(line)).get("file"), row.get("picture_id")) in self._measured:
+                    continue
+            target.write(line.rstrip("\n") + "\n")
+        shutil.copyfileobj(new, target)
+
+
+class CsvTable(Table):
+    columns: Sequence[str]
+    least_columns: int
+
+    def __init__(self, file: TextIO) -> None:
+        super().__init__(file)
+        self._writer = csv.writer(file)
+        self._writer.writerow(self.columns)
+
+    def _write(self, result: Result) -> None:
+        self._writer.writerows(map(cell, row) for row in self._rows(result))
+
+    def _rows(self, result: Result) -> Iterable[Iterable[Any]]:
+        raise NotImplementedError
+
+    @classmethod
+    def wrote(cls, path: Path) -> bool:
+        """One that has been given other columns has become its owner's."""
+        header = beginning(path).splitlines()[0].decode("ascii", "replace").split(",")
+        return len(header) >= cls.least_columns and header == list(cls.columns[: len(header)])
+
+    def merge(self, earlier: TextIO, new: TextIO, target: TextIO) -> None:
+        again = {(cell(file), picture_id) for file, picture_id in self._measured}
+        target.write(new.readline())
+        csv.DictWriter(target, self.columns, extrasaction="ignore").writerows(
+            row for row in csv.DictReader(earlier) if (row.get("file"), row.get("picture_id")) not in again
         )
+        shutil.copyfileobj(new, target)
+
+
+class ResultsCsv(CsvTable):
+    columns, least_columns = COLUMNS, len(_FIRST_COLUMNS)
+
+    def _rows(self, result: Result) -> Iterator[Iterable[Any]]:
+        fields = result.fields
+        yield [
+            *(fields[name] for name in _PLAIN),
+            *(value for row in fields["H"] or [[None] * 9] for value in row),
+            *((fields["drift"] or {}).get(name) for name in DRIFT_COLUMNS),
+            *fields["signals"].values(),
+            " ".join(fields["flags"]),
+            result.estimate.anchor_id,
+            *(fields["size"] or (None, None)),
+            *(fields["reference_size"] or (None, None)),
+            to_json(fields["zones"]) if fields["zones"] else None,
+            *(fields[name] for name in _LATER_PLAIN),
+        ]
+
+
+def _text(path: Path, mode: str) -> TextIO:
+    return open(path, mode, encoding="utf-8", errors="surrogateescape", newline="")  # type: ignore[return-value]
+
+
+@contextmanager
+def table_file(path: Path, kind: type[Table], *, resumed: bool) -> Iterator[Table]:
+    """A table that becomes `path` at the end. In a `resumed` run, the earlier rows stay."""
+    with replacing(path) as scratch:
+        try:
+            with _text(scratch, "w") as file:
+                table = kind(file)
+                yield table
+        except KeyboardInterrupt:
+            if scratch != path:
+                names = (path.with_stem(f"{path.stem}.partial{number or ''}") for number in count())
+                kept = next(name for name in names if not name.exists())
+                log.warning("the results so far are in %s", scratch.replace(kept))
+            raise
+        if resumed and path.is_file() and path.stat().st_size and kind.wrote(path):
+            with (
+                replacing(scratch) as both,
+                _text(both, "w") as target,
+                _text(path, "r") as old,
+                _text(scratch, "r") as new,
+            ):
+                table.merge(old, new, target)

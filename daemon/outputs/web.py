@@ -21,7 +21,7 @@ from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs.rectify import rectified
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Result, to_json
-from framedrift.daemon.sources.pictures import decode, jpeg
+from framedrift.daemon.sources.pictures import as_jpeg, decode
 from framedrift.estimators.geometry import project, to_pixels
 from framedrift.estimators.landmarks import static_weights
 from framedrift.estimators.view import View, fitted
@@ -43,16 +43,19 @@ _LONGEST_TRAIL_STEP_S = 240
 
 class CameraPage(Output):
     def __init__(self, options: site.Web, camera: Camera) -> None:
-        self._camera, self._password = camera, options.secret()
+        self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s = 0.5
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
         self._server = Server(options.listen, "web.listen", self._respond)
 
+    def reloaded(self) -> None:
+        self._password = self._options.secret()
+
     def result(self, result: Result) -> None:
         """Keeps the recent drift: finely at first, and more coarsely until it spans a day."""
         clock_s, drift = result.frame.clock_s, result.estimate.drift
-        if not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s:
+        if not result.frame.late and (not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
                 self._trail, self._trail_step_s = deque(list(self._trail)[::2], _TRAIL_POINTS), 2 * self._trail_step_s
             self._trail.append((clock_s, round(drift.max_px, 2) if drift else None))
@@ -112,7 +115,7 @@ class CameraPage(Output):
             if latest and name in ("rectified", "frame", "preview")
             else {}
         )
-        return Reply(jpeg(picture, 75 if name == "preview" else 92), "image/jpeg", headers=described)
+        return Reply(as_jpeg(picture, 75 if name == "preview" else 92), "image/jpeg", headers=described)
 
     def _status(self) -> dict[str, Any]:
         latest, epoch, settings, trail = self._camera.latest, self._camera.epoch, self._camera.site, list(self._trail)

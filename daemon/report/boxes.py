@@ -54,7 +54,11 @@ class Steadiness:
             self._by_file = "file" in cells
             try:
                 left, top, right, bottom = (float(cells[name]) for name in layout)
-                key = cells["file"] if self._by_file else float(cells.get("seq", cells.get("frame", "")))
+                key = (
+                    cells["file"].replace("\\", "/")
+                    if self._by_file
+                    else float(cells.get("seq", cells.get("frame", "")))
+                )
             except ValueError:
                 raise UserError(f"{path}:{line}: the frame and {', '.join(layout)} must be plain numbers") from None
             box = [left, top, right + left * (layout[0] == "x"), bottom + top * (layout[0] == "x")]

@@ -12,12 +12,12 @@ import jinja2
 import numpy as np
 
 from framedrift.daemon.config.loading import load, load_for_footage
-from framedrift.daemon.outputs.tables import replacing
 from framedrift.daemon.report import reading
 from framedrift.daemon.report.boxes import Steadiness
 from framedrift.daemon.report.series import Note, Series
 from framedrift.daemon.results import REASONS
 from framedrift.daemon.system.errors import UserError
+from framedrift.daemon.system.files import OutputGuard, beginning, replacing
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.fusion import STATUSES
 
@@ -141,9 +141,12 @@ def _render(series: Series, steadiness: Steadiness | None, title: str) -> str:
     )
 
 
-def report(results: Path, output: Path, boxes: Path | None) -> None:
+def report(results: Path, output: Path, boxes: Path | None, force: bool) -> None:
     if output.suffix.lower() not in (".html", ".htm", ""):
         raise UserError(f"the report is a web page, so {output} should end in .html")
+    OutputGuard([results, boxes], force=force).allow(
+        output, lambda old: b": framedrift report</title>" in beginning(old)
+    )
     of_daemon = results.suffix.lower() in (".yaml", ".yml")
     site = load(results) if of_daemon else load_for_footage(None)
     series, steadiness = Series(site), Steadiness(boxes) if boxes else None
@@ -158,6 +161,6 @@ def report(results: Path, output: Path, boxes: Path | None) -> None:
     if not series.count:
         raise UserError(f"{results} holds no results")
     page = _render(series, steadiness, series.name if of_daemon else results.name)
-    with replacing(output, results, boxes) as scratch:
+    with replacing(output) as scratch:
         scratch.write_text(page, "utf-8", "replace")
     click.echo(f"wrote {output}: {series.count} results, {len(series.knocks)} knocks", err=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
+import io
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -20,11 +22,24 @@ from framedrift.daemon.system.logs import log
 Row = dict[str, Any]
 
 
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    """Excel's plain CSV is in Windows' own code page, whose accented letters are never valid UTF-8."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+def _encoding(mark: bytes) -> str:
+    return "utf-16" if mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+codecs.register_error("cp1252_where_not_utf8", _as_cp1252)
+
+
 @contextmanager
 def _lines(path: Path) -> Iterator[Iterable[str]]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
+        with path.open("rb") as file:
+            yield io.TextIOWrapper(file, _encoding(file.peek(2)[:2]), "cp1252_where_not_utf8", newline="")
     except OSError as error:
         raise UserError(f"cannot read {path}: {cause(error)}") from None
     except (UnicodeError, csv.Error):
@@ -101,9 +116,26 @@ def from_file(path: Path) -> Iterator[Row]:
             yield from _from_json(lines, path)
 
 
+def _in_time_order(rows: Iterable[Row]) -> Iterator[Row]:
+    """Each late upload goes before the first result that was taken after it."""
+    rows = list(rows)
+    late = sorted((row for row in rows if row.get("late")), key=lambda row: row["time"] or row["date"], reverse=True)
+    for row in rows:
+        while (
+            late
+            and "event" not in row
+            and not row.get("late")
+            and (row["time"] or row.get("date") or "") > (late[-1]["time"] or late[-1]["date"])
+        ):
+            yield late.pop()
+        if not row.get("late"):
+            yield row
+    yield from reversed(late)
+
+
 def from_history(folder: Path) -> Iterator[Row]:
     """Results and events alike."""
     try:
-        return _from_json(history.recorded(folder), folder)
+        return _in_time_order(_from_json(history.recorded(folder), folder))
     except sqlite3.Error:
         raise UserError(f"cannot read a history in {folder}; has the daemon run, and does this need sudo?") from None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any, cast
 
 import av
+import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
@@ -15,6 +16,13 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.view import View
 
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
+_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+
+
+def open_input(address: str, **settings: Any) -> av.container.InputContainer:
+    """Before av 19, a title that is not UTF-8 is an error unless told otherwise; av 19 lacks both error and option."""
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    return cast(av.container.InputContainer, av.open(address, "r", **settings, **lenient))
 
 
 def view_of(picture: av.VideoFrame) -> View:
@@ -29,6 +37,24 @@ def view_of(picture: av.VideoFrame) -> View:
         return VideoReformatter().reformat(picture, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
 
     return View(luma, in_colour)
+
+
+def as_played(view: View, pixel_aspect: float, rotation_deg: int) -> View:
+    """The picture as a player shows it: with square pixels, and turned anticlockwise."""
+    turn = _TURNS.get(round(rotation_deg / 90) % 4)
+    size = round(view.size[0] * pixel_aspect), view.size[1]
+    if turn is None and size == view.size:
+        return view
+    if problem := size_problem(size):
+        raise SourceError(problem)
+
+    def turned(picture: Array) -> Array:
+        return picture if turn is None else cv2.rotate(picture, turn)
+
+    def in_colour(wanted: Size) -> Array:
+        return turned(view.colour(wanted if turn in (None, cv2.ROTATE_180) else wanted[::-1]))
+
+    return View(turned(view.luma if size == view.size else cv2.resize(view.luma, size)), in_colour)
 
 
 class Decoder:

@@ -7,7 +7,9 @@ import threading
 import time
 from collections import Counter
 
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.frame import Frame, Link, LiveSource, Refused, SourceError
+from framedrift.daemon.sources.staleness import FreezeDetector
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log, redact
 
@@ -21,8 +23,9 @@ _MAX_STUCK_THREADS = 3
 class Feed:
     """Holds the newest frame for the work loop, and knows when frames have stopped."""
 
-    def __init__(self, source: LiveSource, max_fps: float | None = None, dropped: Counter[str] | None = None) -> None:
-        self.source, self._least_gap_s = source, 1 / max_fps if max_fps else 0.0
+    def __init__(self, source: LiveSource, options: Source | None = None, dropped: Counter[str] | None = None) -> None:
+        self.source, self._least_gap_s = source, 1 / options.max_fps if options and options.max_fps else 0.0
+        self._freezes = FreezeDetector(options.frozen_after_s if options else None)
         self.dropped = Counter(dict.fromkeys(("behind", "max_fps"), 0)) if dropped is None else dropped
         self.failure: str | None = None
         self._changed = threading.Condition()
@@ -45,7 +48,7 @@ class Feed:
                     failures = refusals = 0
                     if link.stop.is_set():
                         return
-                    self._offer(frame, link)
+                    self._offer(frame if frame.late else self._freezes.checked(frame), link)
                 continue
             except Refused as error:
                 failure, wait_s = str(error), _RETRY_REFUSED_S[min(refusals, len(_RETRY_REFUSED_S) - 1)] * 1.0
@@ -64,8 +67,8 @@ class Feed:
 
     def _offer(self, frame: Frame, link: Link) -> None:
         now_s = time.monotonic()
-        self._gap_s = max(now_s - self._arrived_at_s, 0.5 * self._gap_s)
-        self._arrived_at_s, self.failure = now_s, None
+        self._gap_s, self.failure = max(now_s - self._arrived_at_s, 0.5 * self._gap_s), None
+        self._arrived_at_s = self._arrived_at_s if frame.late else now_s
         if not frame.file and now_s < self._due_s:
             self.dropped["max_fps"] += 1
             return

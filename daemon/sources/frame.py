@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from threading import Event
 from time import monotonic
 from typing import Protocol
@@ -36,7 +36,13 @@ class Frame:
     converting_s: float = 0.0
     """Work that the source did on the decoded picture."""
     done: Callable[[], None] | None = None
-    """To be called once its result is out."""
+    """To be called once its result is stored."""
+    day: date | None = None
+    """The camera's own date, which a file's path may give without a time."""
+    keyframe: bool = True
+    """False for a frame of video that is coded as a change to others."""
+    late: bool = False
+    """True for a picture that was taken before one that has already come. It says nothing of the present."""
 
     @property
     def arrived(self) -> bool:

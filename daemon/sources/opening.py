@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from datetime import tzinfo
 from pathlib import Path
 
+from framedrift.daemon.config.address import looks_like_address
 from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources import ledger
 from framedrift.daemon.sources.feed import Feed
-from framedrift.daemon.sources.folder import Folder, PictureReader, in_order, picture_names
+from framedrift.daemon.sources.folder import Folder, PictureFolder
 from framedrift.daemon.sources.frame import Frame, LiveSource
 from framedrift.daemon.sources.stream import Stream
 from framedrift.daemon.sources.video import Playback, Video
@@ -18,12 +19,13 @@ from framedrift.daemon.system.errors import UserError
 _FIRST_FRAME_S = 70
 
 
-def open_footage(path: Path, zone: tzinfo | None = None) -> Folder | Video:
-    if path.parts and path.parts[0].lower() in ("rtsp:", "rtsps:", "http:", "https:"):
-        raise UserError("this command takes a video file or a folder; a live camera goes in a site file, for `run`")
-    if not path.exists():
+def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
+    if not os.path.exists(path):
+        if looks_like_address(str(path)):
+            raise UserError("this command takes a video file or a folder; a live camera goes in a site file, for `run`")
         raise UserError(f"{path} does not exist")
-    return Folder(path, zone) if path.is_dir() else Video(path)
+    options = options or Source(url=str(path))
+    return Folder(path, options) if path.is_dir() else Video(path, options.frozen_after_s)
 
 
 def open_live(options: Source, state_folder: Path | None) -> LiveSource:
@@ -35,7 +37,7 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
 
             return Snapshots(options)
         case "folder":
-            return WatchedFolder(options, state_folder and state_folder / "pictures.db")
+            return WatchedFolder(options, state_folder and state_folder / ledger.FILE)
     if not os.path.exists(options.url):
         raise UserError(f"source.url: {options.url} cannot be found; a camera's address starts with rtsp:// or http://")
     return Playback(Path(options.url), options.timeout_s)
@@ -44,8 +46,9 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
 def present_frame(options: Source) -> Frame:
     """What the camera sees now, for commands that run without the daemon. It tries once."""
     if options.kind == "folder":
-        for name in reversed(in_order(picture_names(Path(options.url)))):
-            frame, failure = PictureReader(Path(options.url), options.zone).read(name)
+        folder = PictureFolder(Path(options.url), options)
+        for picture in reversed(folder.arrange(folder.listing.scan())):
+            frame, failure = folder.read(picture)
             if not failure:
                 return frame
         raise UserError(f"{options.url} holds no picture yet")

@@ -1,20 +1,20 @@
-"""Single pictures: their pixels, and the time at which they were taken."""
+"""Single picture files: their headers and their pixels."""
 
 from __future__ import annotations
 
 import io
-import re
 import time
 import warnings
 from contextlib import suppress
-from datetime import datetime, timezone, tzinfo
+from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from framedrift.daemon.sources import jpeg
 from framedrift.daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.estimators.arrays import Array, Size
@@ -23,21 +23,14 @@ from framedrift.estimators.view import View, resized
 
 MAX_FILE_BYTES = 400_000_000
 _ENOUGH_PX = 1600
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "PPM")
-_DATE_IN_NAME = re.compile(
-    r"(?<!\d)((?:19|20)\d\d)[-_./]?([01]\d)[-_./]?([0-3]\d)"
-    r"(?:(?:[-_./ T]{0,2}| at )([0-2]\d)[-_.:h/]?([0-5]\d)(?:[-_.:m/]?([0-5]\d)\d{0,6})?(Z)?)?(?!\d)"
-)
+_FORMATS = {
+    "JPEG": ".jpg .jpeg .jpe .jfif .mpo", "PNG": ".png", "TIFF": ".tif .tiff", "BMP": ".bmp", "WEBP": ".webp",
+    "PPM": ".ppm .pgm .pnm", "GIF": ".gif", "JPEG2000": ".jp2", "AVIF": ".avif", "HEIF": ".heic .heif .hif",
+}  # fmt: skip
+SUFFIXES = tuple(" ".join(_FORMATS.values()).split())
+JPEG_SUFFIXES = tuple(_FORMATS["JPEG"].split())
 Tags = dict[int, Any]
-_TURNS = {
-    "2": Image.Transpose.FLIP_LEFT_RIGHT,
-    "3": Image.Transpose.ROTATE_180,
-    "4": Image.Transpose.FLIP_TOP_BOTTOM,
-    "5": Image.Transpose.TRANSPOSE,
-    "6": Image.Transpose.ROTATE_270,
-    "7": Image.Transpose.TRANSVERSE,
-    "8": Image.Transpose.ROTATE_90,
-}
+_FLIPS = {"2": 1, "3": -1, "4": 0, "6": 1, "7": -1, "8": 0}
 # Pillow's own complaints about odd metadata and large pictures are not the user's to act on.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
@@ -52,9 +45,42 @@ class OutOfLimits(Unreadable):
 
 class Decoded(NamedTuple):
     view: View
-    tags: Tags
     converting_s: float
     """The time spent after the decoder, on turning, shrinking and greying."""
+
+
+class Header(NamedTuple):
+    size: Size | None
+    taken: datetime | None
+    """By EXIF, with a zone only if that gives one."""
+
+
+def opened(file: IO[bytes]) -> Image.Image:
+    """The picture, with only its header read."""
+    if file.read(8)[4:] == b"ftyp":
+        import pillow_heif  # 10 MB that most cameras never need
+
+        pillow_heif.register_heif_opener()
+    file.seek(0)
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def read_header(path: Path) -> Header:
+    """Empty for a file that cannot be read."""
+    try:
+        with path.open("rb") as file:
+            image = opened(file)
+            size, tags = image.size, tags_of(image) if image.format != "PNG" or "exif" in image.info else {}
+    except Exception:  # on damaged files, Pillow's errors share no narrower base
+        return Header(None, None)
+    stamp = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))[:19]
+    offset = str(tags.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
+    for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
+        with suppress(ValueError):
+            if 1 < (taken := datetime.strptime(text, layout)).year < 9999:
+                return Header(size, taken)
+    return Header(size, None)
 
 
 def tags_of(image: Image.Image) -> Tags:
@@ -66,9 +92,10 @@ def tags_of(image: Image.Image) -> Tags:
     return tags
 
 
-def _pixels(image: Image.Image, turn: Image.Transpose | None) -> Array:
-    """Upright BGR or grey, 8 bits deep."""
-    image = image if turn is None else image.transpose(turn)
+def _pixels(image: Image.Image, encoded: bytes, shrink: int) -> Array:
+    """BGR or grey as stored, 8 bits deep. Only a JPEG comes out reduced."""
+    if image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+        return jpeg.decode(encoded, shrink)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         deep = np.nan_to_num(np.asarray(image, np.float32))
         return cv2.normalize(deep, deep, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
@@ -80,52 +107,40 @@ def _pixels(image: Image.Image, turn: Image.Transpose | None) -> Array:
 def decode(encoded: bytes) -> Decoded:
     """A large photograph is decoded at a half or a quarter, which keeps more detail than the tracker can use."""
     try:
-        image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
+        image = opened(io.BytesIO(encoded))
         if problem := size_problem(image.size):
             raise OutOfLimits(problem)
-        tags, size, shrink = tags_of(image), image.size, 1
-        orientation = None if image.format == "TIFF" else str(tags.get(ExifTags.Base.Orientation))  # Pillow turns TIFFs
-        size, turn = size[::-1] if orientation in ("5", "6", "7", "8") else size, _TURNS.get(orientation or "")
-        while max(size) >= 2 * shrink * _ENOUGH_PX:
+        shrink = 1
+        while max(image.size) >= 2 * shrink * _ENOUGH_PX:
             shrink *= 2
-        image.draft(None, (image.width // shrink, image.height // shrink))
-        image.load()
-        decoded_s, pixels = time.perf_counter(), _pixels(image, turn)
+        size, stored = image.size, _pixels(image, encoded, shrink)
+        turned = image.format == "TIFF"  # by Pillow
+        orientation = "1" if turned else str(tags_of(image).get(ExifTags.Base.Orientation))
     except OutOfLimits:
         raise
     except Image.DecompressionBombError:
         raise OutOfLimits(f"it is past the limit of {MAX_MEGAPIXELS} megapixels") from None
+    except jpeg.Torn:
+        raise Unreadable("it is torn or cut short: part of it is missing or out of place") from None
     except Exception:  # on damaged files, Pillow's errors share no narrower base
         raise Unreadable("it is truncated, damaged, or not a kind of picture that can be read") from None
+    decoded_s, pixels = time.perf_counter(), _upright(stored, orientation)
+    size = size[::-1] if orientation in ("5", "6", "7", "8") else size
     reduced = View.of(resized(pixels, (-(-size[0] // shrink), -(-size[1] // shrink))))
 
     def in_colour(wanted: Size) -> Array:
         if wanted[0] <= reduced.luma_size[0]:
             return reduced.colour(wanted)
-        whole = pixels if size_of(pixels) == size else _pixels(Image.open(io.BytesIO(encoded)), turn)
+        whole = pixels if size_of(pixels) == size else _upright(jpeg.whole(encoded), orientation)
         return View.of(whole).colour(wanted)
 
-    return Decoded(View(reduced.luma, in_colour, size), tags, time.perf_counter() - decoded_s)
+    return Decoded(View(reduced.luma, in_colour, size), time.perf_counter() - decoded_s)
 
 
-def taken_at(tags: Tags, name: str, zone: tzinfo | None) -> tuple[datetime | None, str | None]:
-    """The time from EXIF, else from the file's name or its folders' names; and which it was."""
-
-    def zoned(moment: datetime) -> datetime:
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(timezone.utc)
-
-    stamp = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))[:19]
-    offset = str(tags.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
-    for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
-        with suppress(ValueError, OverflowError):
-            return zoned(datetime.strptime(text, layout)), "exif"
-    for found in filter(None, (_DATE_IN_NAME.search(text) for text in (Path(name).name, name))):
-        with suppress(ValueError):
-            year, month, day, hour, minute, second = (int(part or 0) for part in found.groups()[:6])
-            return zoned(
-                datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc if found[7] else None)
-            ), "filename"
-    return None, None
+def _upright(pixels: Array, orientation: str) -> Array:
+    """As its EXIF orientation asks. Those from 5 on swap rows and columns."""
+    pixels = cv2.transpose(pixels) if orientation in ("5", "6", "7", "8") else pixels
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
 
 
 def read_bytes(path: Path) -> bytes:
@@ -146,5 +161,5 @@ def read_picture(path: Path) -> Frame:
         raise UserError(f"cannot use {path}: {error}") from None
 
 
-def jpeg(picture: Array, quality: int = 90) -> bytes:
+def as_jpeg(picture: Array, quality: int = 90) -> bytes:
     return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

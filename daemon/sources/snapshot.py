@@ -34,7 +34,7 @@ class Snapshots:
                 encoded = self._fetch(session)
                 link.heard()
                 try:
-                    (view, _, converting_s), problem = decode(encoded), None
+                    (view, converting_s), problem = decode(encoded), None
                 except OutOfLimits as error:
                     raise SourceError(f"cannot use the camera's picture: {error}") from None
                 except Unreadable:

@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 import av
 
 from framedrift.daemon.config.site import Source
-from framedrift.daemon.sources.decoding import Decoder, view_of
+from framedrift.daemon.sources.decoding import Decoder, open_input, view_of
 from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
@@ -24,6 +24,7 @@ _MAX_LOAD = 0.85
 _BARREN_S = 120
 _RETRY_ALL_AFTER_S = 3600.0
 _MAX_CLOCK_GAP_S = 3600
+_MAX_STRAY_S = 30  # more than a stalled link holds back before it times out
 
 
 class Throttle:
@@ -65,6 +66,17 @@ class Continuity:
         return self._intact
 
 
+class StampCheck:
+    """Tells a stray time stamp by how far it is from the frame's arrival, against the frames before it."""
+
+    def __init__(self) -> None:
+        self._leads_s: deque[float] = deque(maxlen=9)
+
+    def believes(self, stream_s: float, now_s: float) -> bool:
+        self._leads_s.append(stream_s - now_s)
+        return abs(self._leads_s[-1] - statistics.median_low(self._leads_s)) < _MAX_STRAY_S
+
+
 class Stream:
     keeps_every_frame = False
 
@@ -74,14 +86,14 @@ class Stream:
 
     def _open(self) -> av.container.InputContainer:
         if self._options.kind == "device":
-            return av.open(self._options.url, format="v4l2")
+            return open_input(self._options.url, format="v4l2")
         options = {
             "rtsp_transport": self._options.transport,
             "allowed_media_types": "video",
             "analyzeduration": "500000",
         }
         timeouts = 2 * self._options.timeout_s, self._options.timeout_s
-        return av.open(self._options.address().with_login, options=options, timeout=timeouts, metadata_errors="replace")
+        return open_input(self._options.address().with_login, options=options, timeout=timeouts)
 
     def frames(self, link: Link) -> Iterator[Frame]:
         try:
@@ -103,7 +115,7 @@ class Stream:
     def _decoded(self, container: av.container.InputContainer, link: Link) -> Iterator[Frame]:
         stream = container.streams.video[0]
         decoder, continuity, tick_s = Decoder(stream, self._options.decoder), Continuity(), float(stream.time_base or 0)
-        in_sequence, wall_offset_s, sound_at_s = False, None, time.monotonic()
+        in_sequence, wall_offset_s, sound_at_s, stamps = False, None, time.monotonic(), StampCheck()
         for packet in (
             _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)
         ):
@@ -128,17 +140,16 @@ class Stream:
                 yield Frame(None, now_s, datetime.now(timezone.utc), "arrival", problem="damaged_frame")
             for picture in pictures or ():
                 pts = None if picture.pts is None else picture.pts * tick_s
-                intact = continuity.intact(pts, bool(picture.key_frame), picture.is_corrupt or packet.is_corrupt)
-                when, whose = (
-                    (time.time(), "arrival")
-                    if pts is None or wall_offset_s is None
-                    else (pts + wall_offset_s, "camera")
-                )
+                pts = pts if pts is not None and stamps.believes(pts, now_s) else None
+                keyframe = bool(picture.key_frame)
+                intact = continuity.intact(pts, keyframe, picture.is_corrupt or packet.is_corrupt)
+                when, whose = time.time(), "arrival"
+                if pts is not None and wall_offset_s and abs(pts + wall_offset_s - when) < _MAX_CLOCK_GAP_S:
+                    when, whose = pts + wall_offset_s, "camera"
                 view, problem = (None, "damaged_frame") if picture.is_corrupt else (view_of(picture), None)
                 sound_at_s = now_s if view else sound_at_s
-                yield Frame(
-                    view, now_s, datetime.fromtimestamp(when, timezone.utc), whose, pts, problem=problem, intact=intact
-                )
+                taken = datetime.fromtimestamp(when, timezone.utc)
+                yield Frame(view, now_s, taken, whose, pts, problem=problem, intact=intact, keyframe=keyframe)
 
 
 def _rejoined(packets: Iterator[av.Packet]) -> Iterator[av.Packet]:  # type: ignore[type-arg]

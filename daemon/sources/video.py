@@ -10,26 +10,34 @@ from pathlib import Path
 
 import av
 
-from framedrift.daemon.sources.decoding import Decoder, view_of
+from framedrift.daemon.sources.decoding import Decoder, as_played, open_input, view_of
 from framedrift.daemon.sources.frame import Frame, Link, SourceError
+from framedrift.daemon.sources.staleness import FreezeDetector
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.logs import log
+
+
+def open_file(path: Path) -> av.container.InputContainer:
+    """A playlist must not make a local file reach out to the network."""
+    return open_input(f"file:{path}", options={"protocol_whitelist": "file"})
 
 
 class Video:
     """Every frame of a file, in order."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    order: str | None = None
+
+    def __init__(self, path: Path, frozen_after_s: float | None = None) -> None:
+        self._path, self._frozen_after_s = path, frozen_after_s
         with self._open() as container:
             stream = container.streams.video[0]
             self.fps = float(stream.average_rate or stream.guessed_rate or 25)
             self.count: int | None = stream.frames or None
+            self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
 
     def _open(self) -> av.container.InputContainer:
         try:
-            # A playlist must not make a local file reach out to the network.
-            container = av.open(f"file:{self._path}", options={"protocol_whitelist": "file"}, metadata_errors="replace")
+            container = open_file(self._path)
         except av.FFmpegError as error:
             raise UserError(f"{self._path} is not a video that can be read: {cause(error)}") from None
         if (
@@ -54,6 +62,7 @@ class Video:
 
     def __iter__(self) -> Iterator[Frame]:
         clock_s, first_s, last_pts, sound = 0.0, None, None, False
+        freezes = FreezeDetector(self._frozen_after_s)
         for index, picture in enumerate(self._pictures()):
             pts = None
             if picture is not None and picture.time is not None:
@@ -66,9 +75,10 @@ class Video:
                 continue
             sound = True
             try:
-                yield Frame(view_of(picture), clock_s, pts=pts)
+                view = as_played(view_of(picture), self._pixel_aspect, picture.rotation)
             except SourceError as error:
                 raise UserError(f"cannot use {self._path}: {error}") from None
+            yield freezes.checked(Frame(view, clock_s, pts=pts, keyframe=bool(picture.key_frame)))
         if not sound:
             raise UserError(f"{self._path} is not a video that can be read: no frame could be decoded")
 

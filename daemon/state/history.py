@@ -100,9 +100,11 @@ class History:
         if len(self.waiting) > MAX_WAITING:
             del self.waiting[next((index for index, each in enumerate(self.waiting) if each.routine), 0)]
 
-    def add(self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False) -> None:
+    def add(
+        self, kind: Literal["result", "event"], payload: str, owed: bool, routine: bool = False, urgent: bool = False
+    ) -> None:
         self._keep(Entry(self._last_id + 1, kind, routine, owed, payload))
-        self._urgent |= owed or not routine or self._behind
+        self._urgent |= urgent or owed or not routine or self._behind
 
     def delivered(self, id_: int) -> None:
         while self.waiting and self.waiting[0].id <= id_:
@@ -115,14 +117,15 @@ class History:
         self.delivered(self._last_id)
         self.flush(force=True)
 
-    def flush(self, force: bool = False) -> None:
-        """Put on the disk what must outlast a power cut; with `force`, everything."""
+    def flush(self, force: bool = False) -> bool:
+        """Put on the disk what must outlast a power cut; with `force`, everything. False if the former is not there."""
         due = force or self._last_id - self._commit_tried_id >= _MOST_UNCOMMITTED
         if due and self._commit():
             self._behind = False
         elif self._urgent:
             self._behind = not self._append()
         self._urgent = False
+        return not self._behind
 
     def _append(self) -> bool:
         lines = [*(entry for entry in self._unsaved if entry.id > self._written_id), self._delivered]

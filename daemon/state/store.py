@@ -16,6 +16,7 @@ from typing import Any
 
 from framedrift.daemon.state.epoch import Epoch, pack_state, pack_view, picture_id, read_state, unpack
 from framedrift.daemon.system.errors import UserError, cause
+from framedrift.daemon.system.files import SCRATCH_PREFIX, replacing
 from framedrift.daemon.system.logs import log
 
 FORMAT = 1
@@ -74,20 +75,10 @@ def generation(path: Path) -> int:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` only once it is whole and on the disk."""
-    scratch = path.with_name(f"{path.name}.partial")
-    try:
-        for stale in (scratch, Path(f"{scratch}-journal")):
-            stale.unlink(missing_ok=True)
-        sqlite3.connect(scratch).close()
+    """A journal that the old file left would be played into the new one."""
+    with replacing(path, durable=True) as scratch:
         yield scratch
         Path(f"{path}-journal").unlink(missing_ok=True)
-        scratch.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def copy(source: Path, target: Path) -> None:
@@ -129,6 +120,9 @@ class Store:
         return self._current[0] if self._current else None
 
     def mend(self) -> None:
+        with suppress(OSError):
+            for left_by_a_kill in self._paths[0].parent.glob(f"{SCRATCH_PREFIX}*"):
+                left_by_a_kill.unlink()
         for path in self._paths:
             if self.path and path not in self._current:
                 try:

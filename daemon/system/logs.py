@@ -13,6 +13,8 @@ from urllib.parse import quote
 
 log = logging.getLogger("framedrift")
 _ADDRESS = re.compile(r"\b([a-z]+://)(?:\S*@)?([^\s/?'\"]+)[^\s'\"]*", re.IGNORECASE)
+PASSWORD_FIELD = re.compile(r"(?:pass\w*|pwd|psw|token|key|auth)=([^\s&_/]+)", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=\w:)(?!//)\S+(?=@[\w\[])")
 _REPEAT_AFTER_S = 600
 _secrets: set[str] = set()
 
@@ -25,7 +27,8 @@ def keep_secret(secret: str) -> None:
 
 def redact(text: str) -> str:
     """Addresses keep only their host, since cameras take passwords in the path and the query too."""
-    text = _ADDRESS.sub(r"\1\2", text)
+    text = _LOGIN.sub("***", _ADDRESS.sub(r"\1\2", text))
+    text = re.sub(rf"(?={PASSWORD_FIELD.pattern})(\w+=)[^\s&]+", r"\2***", text, flags=re.IGNORECASE)
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import rig
 from benchmarks.rig import until
-from benchmarks.scenarios import encode
+from framedrift.daemon.simulator.encoding import encode
 from tests.support import SIZE, error_px, pose, run, shot
 
 PASSWORD = "p#ss w@rd/100%"

@@ -19,7 +19,7 @@ from benchmarks.rig import spare_port, until
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.sources import feed
 from framedrift.daemon.sources.frame import Frame, Refused
-from framedrift.daemon.sources.pictures import jpeg
+from framedrift.daemon.sources.pictures import as_jpeg
 from framedrift.daemon.state import history
 from tests.support import error_px, pose, refusal, run, shot, write_pictures
 
@@ -131,7 +131,7 @@ def test_a_watched_folder_gives_every_file_once_across_restarts(daemon, subscrib
     daemon.configure(source={"url": str(folder), "interval_s": 1})
     daemon.start()
     subscriber.next("state", reason="no_frames")
-    whole = jpeg(shot(5))
+    whole = as_jpeg(shot(5))
     (folder / "img2.jpg").write_bytes(whole[:8000])
     write_pictures(folder, range(6), "later/burst{}.jpg")
     subscriber.next("state", reason="no_frames")
@@ -158,7 +158,7 @@ def test_snapshots_by_http_and_rectified_pictures_within_their_cap(daemon, subsc
     def respond(path, headers):
         if headers.get("Authorization") != f"Basic {base64.b64encode(b'viewer:s#cret').decode()}":
             return Reply(b"", status=401, headers={"WWW-Authenticate": "Basic"})
-        return Reply(jpeg(shot(pans[-1])), "image/jpeg")
+        return Reply(as_jpeg(shot(pans[-1])), "image/jpeg")
 
     steady = tmp_path / "steady"
     write_pictures(steady, [0], "mine.jpg")
