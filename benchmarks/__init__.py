@@ -1,3 +1,5 @@
 """Benchmarks of accuracy, the network, speed and endurance. Each module is a command: `python -m benchmarks.NAME`."""
 
-import framedrift  # noqa: F401  (it limits the libraries to one thread before they load)
+from framedrift.daemon.system import threads
+
+threads.keep_to_one()

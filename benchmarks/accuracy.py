@@ -17,8 +17,8 @@ from benchmarks.scenarios import SCENARIOS, Truth, render
 from benchmarks.scoring import COLUMNS, Score, print_table
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage
-from framedrift.estimators.geometry import in_pixels, rotation, translation
-from framedrift.estimators.view import View
+from framedrift.estimators.geometry.homography import in_pixels, rotation, translation
+from framedrift.estimators.image.pyramid import Pyramid
 
 Clip = Iterator[tuple[Frame, Truth]]
 _INSET = 0.12
@@ -47,7 +47,7 @@ def drifted(source: Path, seed: int) -> Clip:
                 cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
             )
             picture = cv2.warpPerspective(frame.view.colour((width, height)), placement, size, flags=flags)
-            yield replace(frame, view=View.of(picture), encoded=None), Truth(pose)
+            yield replace(frame, view=Pyramid.of(picture), encoded=None), Truth(pose)
 
 
 @click.command(help=__doc__)

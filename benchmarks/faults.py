@@ -15,7 +15,7 @@ from framedrift.daemon.config.site import Mqtt
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.arrays import Size
-from framedrift.estimators.view import resized
+from framedrift.estimators.image.pyramid import resized
 
 _LASTING_S = 12
 _SMALLER = 640, 360

@@ -21,14 +21,14 @@ from framedrift.daemon.config.loading import load_for_footage
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.ensemble import SWATCH_SIZE
-from framedrift.estimators.geometry import IDENTITY, corners_px, lengths, project, through, translation
-from framedrift.estimators.pair import Method, align
+from framedrift.estimators.geometry.homography import IDENTITY, corners_px, lengths, project, through, translation
+from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.settings import Aggregate
-from framedrift.estimators.view import View
+from framedrift.estimators.solving.ensemble import SWATCH_SIZE
+from framedrift.estimators.tracking.alignment import Method, align
 from framedrift.models.runtime import OnnxModel
 
-Pair = tuple[View, View, Array]
+Pair = tuple[Pyramid, Pyramid, Array]
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
@@ -46,14 +46,14 @@ def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[
         moved = cv2.warpPerspective(
             b, translation(int(x), int(y)) @ b_to_a, SWATCH_SIZE, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )
-        pairs.append((View.of(a[y : y + 128, x : x + 128].copy()), View.of(moved), b_to_a))
+        pairs.append((Pyramid.of(a[y : y + 128, x : x + 128].copy()), Pyramid.of(moved), b_to_a))
     return pairs
 
 
 def misses(pairs: list[Pair], method: Method, network: OnnxModel, **ensemble: object) -> Array:
     """(pairs, 4, 2): how far each corner is from the truth."""
     settings, outline = load_for_footage(None, {"ensemble": ensemble}), corners_px(SWATCH_SIZE)
-    answers = (align(a, b, settings, method, network).b_to_a_px for a, b, _ in pairs)
+    answers = (align(a, b, settings, method, network).H for a, b, _ in pairs)
     return np.array(
         [
             project(IDENTITY if found is None else found, outline) - project(truth, outline)
@@ -95,7 +95,7 @@ def rescues(worlds: Sequence[Array | None], count: int, network: OnnxModel, seed
     """A reference by day, then one frame after a hard move."""
     scores = {False: Score(), True: Score()}
     for camera, after in islice(hard_moves(worlds, seed), count):
-        frames = [Frame(View.of(camera.shoot(now)), 3600 * step) for step, now in enumerate((Conditions(), after))]
+        frames = [Frame(Pyramid.of(camera.shoot(now)), 3600 * step) for step, now in enumerate((Conditions(), after))]
         for enabled, score in scores.items():
             method = Framedrift({"ensemble": {"enabled": enabled}}, network)
             score.add([method(frame) for frame in frames][-1], Truth(after.pose), camera.size)

@@ -14,9 +14,10 @@ import numpy as np
 
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.sources.frame import Frame
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry import IDENTITY, inverse, project, size_of, translation
+from framedrift.estimators.geometry.homography import IDENTITY, inverse, project, size_of, translation
 from framedrift.models.runtime import OnnxModel
 
 
@@ -36,14 +37,12 @@ class Framedrift:
     """Everything that `analyze` does between a decoded frame and its result."""
 
     def __init__(self, options: dict[str, Any] | None = None, network: OnnxModel | None = None) -> None:
-        self.camera = Camera(load_for_footage(None, options), None, network or OnnxModel())
+        self.pipeline = Pipeline(Camera(load_for_footage(None, options), None, network or OnnxModel()))
 
     def __call__(self, frame: Frame) -> Answer:
-        found = self.camera.process(frame).estimate
-        self.camera.events.clear()
-        return Answer(
-            found.frame_to_reference_px, found.error_px, found.grade == "high" or found.confidence >= 0.9, found.flags
-        )
+        found = self.pipeline.process(frame).estimate
+        self.pipeline.events.clear()
+        return Answer(found.H, found.error_px, found.grade == "high" or found.confidence >= 0.9, found.flags)
 
 
 class Peer:

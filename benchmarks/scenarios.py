@@ -12,7 +12,7 @@ import numpy as np
 from framedrift.daemon.simulator.encoding import FPS, encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry import corners_px, through
+from framedrift.estimators.geometry.homography import corners_px, through
 
 FULL_HD = 1920, 1080
 

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.peers import Answer
 from benchmarks.scenarios import Truth
 from framedrift.estimators.arrays import Size
-from framedrift.estimators.geometry import IDENTITY, corners_px, distance
+from framedrift.estimators.geometry.homography import IDENTITY, corners_px, distance
 
 TOLERANCE_PX = 3.0
 _NOTICED_PX = 1.5

@@ -24,14 +24,14 @@ from benchmarks import rig
 from benchmarks.scenarios import FULL_HD
 from benchmarks.scoring import print_table
 from framedrift.daemon.config.loading import load
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Result
 from framedrift.daemon.service import Service
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame, Link, SourceError
 from framedrift.daemon.system import logs
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 _FPS = 10
 _DAY = 86400 * _FPS
@@ -51,7 +51,7 @@ def _pictures(folder: Path) -> None:
         "knocked": Conditions(camera.turn(90, 30, 1)),
     }
     for name, now in sights.items():
-        views = [View.of(camera.shoot(replace(now, grain=now.grain / 3))) for _ in range(2)]
+        views = [Pyramid.of(camera.shoot(replace(now, grain=now.grain / 3))) for _ in range(2)]
         np.savez(folder / f"{name}.npz", luma=[view.luma for view in views], swatch=[view.swatch for view in views])
 
 
@@ -92,7 +92,7 @@ class Days:
             view = (
                 None
                 if self._index % 9973 == 0
-                else View.tinted(self._grainy(luma[self._index % 2]), swatch[self._index % 2], FULL_HD)
+                else Pyramid.tinted(self._grainy(luma[self._index % 2]), swatch[self._index % 2], FULL_HD)
             )
             yield Frame(
                 view,

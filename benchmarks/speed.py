@@ -30,11 +30,9 @@ from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage
-from framedrift.estimators import verify
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.ensemble import propose
-from framedrift.estimators.tracker import Tracker
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.tracking.tracker import TrackingLoop
 from framedrift.models.runtime import OnnxModel
 
 Row = tuple[str, str, str, str]
@@ -114,22 +112,18 @@ class Bench:
         recipe_ms = float(np.median(frame_ms([Recipe()], islice(open_footage(self.clip("calm")), 20))))
         yield _faster("steady 1080p frame, median, against Lucas-Kanade", times[0], times[1], "4, then 10")
         yield _faster("the same, against the published recipe", times[0], recipe_ms, "75")
-        camera, settings = SimulatedCamera(FULL_HD, self.seed), load_for_footage(None)
-        anchors = Tracker(settings).anchors
-        anchor, moved = (
-            anchors.prepare_frame(View.of(camera.shoot(Conditions()))),
-            camera.shoot(Conditions(camera.turn(300, 90, 12), infrared=True)),
+        camera = SimulatedCamera(FULL_HD, self.seed)
+        reference, moved = (
+            camera.shoot(now) for now in (Conditions(), Conditions(camera.turn(300, 90, 12), infrared=True))
         )
+        tracker = TrackingLoop(load_for_footage(None), None, self.network)
+        tracker.update(Pyramid.of(reference), 0)
 
         def fall_back() -> None:
-            frame = anchors.prepare_frame(View.of(moved))
-            proposal = propose(self.network, anchor.view, frame.view, settings.ensemble)
-            verdict = verify.judge(anchor, frame, proposal.anchor_to_frame) if proposal else None
-            assert verdict
-            verify.polish(anchor, frame, verify.outlast_rivals(anchor, frame, verdict), "cnn")
+            assert tracker.measure(Pyramid.of(moved), 60).estimate.reason is None
 
         yield _within(
-            "one whole fallback, against a frame of the recipe",
+            "one whole search, against a frame of the recipe",
             float(np.median([_cpu_ms(fall_back) for _ in range(5)])),
             recipe_ms,
             "2",
@@ -148,10 +142,10 @@ class Bench:
             ("dark", Conditions(exposure=0, grain=4)),
             ("pointing elsewhere", Conditions(load=1)),
         ):
-            views = [View.of(camera.shoot(now)) for _ in range(10)]
+            views = [Pyramid.of(camera.shoot(now)) for _ in range(10)]
             frames = enumerate(open_footage(self.live_clip(80)))  # decoded all the same, for the cold caches
             lost = (
-                replace(frame, view=View(views[index % 10].luma, views[0].colour)) if index > 25 else frame
+                replace(frame, view=Pyramid(views[index % 10].luma, views[0].colour)) if index > 25 else frame
                 for index, frame in frames
             )
             yield _within(
@@ -167,7 +161,9 @@ class Bench:
             ("unbroken vibration", Conditions(bend_px=4)),
         ):
             stills = (camera.shoot(now if index else Conditions()) for index in range(75))
-            times = frame_ms([self.ours()], (Frame(View.of(still), index / 25) for index, still in enumerate(stills)))
+            times = frame_ms(
+                [self.ours()], (Frame(Pyramid.of(still), index / 25) for index, still in enumerate(stills))
+            )
             yield _within(f"mean in {name}, against steady", float(times[25:].mean()), steady_ms, "")
 
     def _sizes(self) -> Iterator[Row]:
@@ -241,7 +237,7 @@ class Bench:
         sift = SiftMagsac()
 
         def by_sift(path: Path) -> None:
-            sift(Frame(View(np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))), 0))
+            sift(Frame(Pyramid(np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))), 0))
 
         sift_s = np.mean([_cpu_ms(partial(by_sift, path)) for path in sorted(large.iterdir())[:4]]) / 1000
         yield _faster(

@@ -21,8 +21,8 @@ from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.state.store import Store
 from framedrift.estimators.arrays import Size
-from framedrift.estimators.geometry import IDENTITY, corners_px, distance, translation
-from framedrift.estimators.view import View
+from framedrift.estimators.geometry.homography import IDENTITY, corners_px, distance, translation
+from framedrift.estimators.image.pyramid import Pyramid
 
 _SHOTS_A_DAY = 2
 
@@ -75,12 +75,12 @@ def live_through(story: str, days: int, size: Size, seed: int, folder: Path) -> 
         if shot % (7 * _SHOTS_A_DAY) == 0:
             camera.save()
             camera = Camera(site, Store(folder), None)
-        found = camera.process(Frame(View.of(lens.shoot(now)), shot * 86400 / _SHOTS_A_DAY)).estimate
-        pose = found.frame_to_reference_px
+        found = camera.estimate(Frame(Pyramid.of(lens.shoot(now)), shot * 86400 / _SHOTS_A_DAY))
+        pose = found.H
         year.errors_px.append(math.nan if pose is None else distance(pose, now.pose, corners_px(size)))
         year.bounds_px.append(found.error_px or math.nan)
         year.changes.update(change.action for change in found.changes)
-        year.most_anchors = max(year.most_anchors, len(camera.tracker.memory.anchors))
+        year.most_anchors = max(year.most_anchors, len(camera.tracker.map.anchors))
     year.store_bytes = sum(path.stat().st_size for path in folder.iterdir())
     return year
 

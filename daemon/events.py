@@ -9,7 +9,7 @@ from typing import Any
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
 from framedrift.estimators.arrays import Rows
-from framedrift.estimators.geometry import corners, corners_px, project_few, to_pixels
+from framedrift.estimators.geometry.homography import corners, corners_px, project_few, to_pixels
 
 NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
@@ -97,13 +97,13 @@ class EventDetector:
 
     def _moves(self, result: Result, site: Site) -> Raised:
         estimate, epoch, clock_s = result.estimate, result.epoch, result.frame.clock_s
-        assert epoch and estimate.size and estimate.frame_to_reference_px is not None and estimate.error_px is not None
-        here_px = project_few(estimate.frame_to_reference_px.tolist(), corners_px(estimate.size).tolist())
+        assert epoch and estimate.size and estimate.H is not None and estimate.error_px is not None
+        here_px = project_few(estimate.H.tolist(), corners_px(estimate.size).tolist())
         acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged).tolist()
         self.drift_px = max(map(math.dist, here_px, project_few(acknowledged, corners(estimate.size).tolist())))
         limit_px = site.tracking.drift_limit_px
         over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:
             yield "DRIFT_LIMIT", {"drift_px": round(self.drift_px, 2), "limit_px": limit_px}
-        if knock := self._knocks.seen(here_px, estimate.error_px, clock_s, site):
+        if knock := self._knocks.seen(here_px, estimate.warp_error_px or 0, clock_s, site):
             yield "KNOCK", knock

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timezone
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ import numpy as np
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.state.epoch import Epoch, picture_id
-from framedrift.estimators.anchors import Sighting
+from framedrift.daemon.system.clock import iso
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.fusion import SIGNALS, Estimate
-from framedrift.estimators.geometry import inverse, project
+from framedrift.estimators.geometry.warp import Sensor
+from framedrift.estimators.tracking.estimate import SIGNALS, Estimate
 
 REASONS = {
     "no_frames": "No pictures are coming. Check the camera's power, cable and password.",
@@ -38,11 +39,6 @@ _DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
-def iso(moment: datetime | None = None) -> str:
-    """UTC to the millisecond; by default, now."""
-    return (moment or datetime.now(timezone.utc)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def matrix(homography: Array | None) -> list[list[float]] | None:
     """Rounded to well under a thousandth of a pixel, and without negative zeros."""
     return None if homography is None else (np.rint(homography * _DIGITS) / _DIGITS + 0.0).tolist()
@@ -52,13 +48,31 @@ def rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 4)
 
 
+def warp_fields(estimate: Estimate) -> dict[str, Any] | None:
+    """All that it takes to map a point. docs/consuming.md has the formula."""
+    if (warp := estimate.warp) is None:
+        return None
+    rows = [[round(a, 7), round(b, 7), round(c, 7)] for a, b, c in warp.matrix]
+    return {"error_px": rounded(estimate.warp_error_px), "M": rows, **_lens_fields(warp.k, warp.frame, warp.reference)}
+
+
+@lru_cache(1)
+def _lens_fields(k: tuple[float, ...], *sensors: Sensor) -> dict[str, Any]:
+    frame, reference = (
+        {"centre": [round(each, 3) for each in sensor.centre], "scale": [round(each, 3) for each in sensor.scale]}
+        for sensor in sensors
+    )
+    return {"k": [round(each, 7) + 0.0 for each in k], "frame": frame, "reference": reference}
+
+
 @dataclass(frozen=True)
 class Result:
     frame: Frame
     estimate: Estimate
     fields: dict[str, Any]
     epoch: Epoch | None
-    sighting: Sighting | None
+    overlays: Callable[[], Array] | None
+    """Gives a small mask that is nonzero on the frame's captions, and on whatever else is on the sensor."""
 
     @cached_property
     def json(self) -> str:
@@ -71,7 +85,8 @@ class Result:
         if estimate.drift is None:
             return f"{estimate.status} ({estimate.reason})"
         flags = "".join(f", {flag}" for flag in estimate.flags)
-        return f"{estimate.status}: drift {estimate.drift.max_px:.1f} px, error under {estimate.error_px:.2f} px{flags}"
+        figures = f"drift {estimate.drift.max_px:.1f} px, error under {estimate.warp_error_px:.2f} px"
+        return f"{estimate.status}: {figures}{flags}"
 
 
 class ResultMaker:
@@ -80,11 +95,13 @@ class ResultMaker:
     def __init__(self) -> None:
         self._run_id, self._seq = secrets.token_hex(4), -1
 
+    def count(self, frame: Frame) -> None:
+        self._seq += frame.arrived
+
     def fields(
-        self, site: Site, frame: Frame, estimate: Estimate, epoch: Epoch | None, elapsed_s: float, again: bool
+        self, site: Site, frame: Frame, estimate: Estimate, epoch: Epoch | None, zones: dict[str, Any], elapsed_s: float
     ) -> dict[str, Any]:
-        self._seq += frame.arrived and not again
-        drift, to_reference = estimate.drift, estimate.frame_to_reference_px
+        drift, to_reference = estimate.drift, estimate.H
         return {
             "schema": 1,
             "site": site.site,
@@ -107,28 +124,23 @@ class ResultMaker:
             "H": matrix(to_reference),
             "error_px": rounded(estimate.error_px),
             "drift": drift
-            and {name: round(value, 6 if name == "scale" else 4) + 0.0 for name, value in vars(drift).items()},
+            and {
+                name: value and round(value, 6 if name == "scale" else 4) + 0.0
+                for name, value in zip(drift._fields, drift, strict=True)
+            },
             "valid_ratio": rounded(estimate.valid_ratio),
             "anchor": estimate.anchor_id and {"id": estimate.anchor_id, "H": matrix(estimate.frame_to_anchor_px)},
             "method": estimate.method,
             "reprojection_px": rounded(estimate.reprojection_px),
             "flow_residual_px": rounded(estimate.flow_residual_px),
             "signals": {name: rounded(estimate.signals.get(name)) for name in SIGNALS},
-            "zones": None if to_reference is None or epoch is None else _zones(site, epoch, to_reference),
+            "warp": warp_fields(estimate),
+            **zones,
             "elapsed_ms": round(1000 * elapsed_s, 3),
             "date": frame.day and frame.day.isoformat(),
             "picture_id": frame.encoded and picture_id(frame.encoded),
             "late": frame.late,
         }
-
-
-def _zones(site: Site, epoch: Epoch, frame_to_reference_px: Array) -> dict[str, list[list[float]]] | None:
-    if site.zones.reference_id not in (None, epoch.reference_id):
-        return None
-    if not site.zones.polygons:
-        return {}
-    to_frame = inverse(frame_to_reference_px)
-    return {name: project(to_frame, np.array(points)).round(2).tolist() for name, points in site.zones.polygons.items()}
 
 
 @dataclass(frozen=True)

@@ -8,28 +8,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import datetime, timezone
-from typing import Any
 
 from framedrift.daemon import actions
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.site import RESTART_KEYS, Site, Source
-from framedrift.daemon.loop import Output, pump
 from framedrift.daemon.outputs.heap import HeapTrimmer
-from framedrift.daemon.outputs.metrics import MetricsServer
+from framedrift.daemon.outputs.metrics import Health, MetricsServer
 from framedrift.daemon.outputs.mqtt import MqttPublisher
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.recorder import Recorder
 from framedrift.daemon.outputs.rectified_archive import RectifiedArchive
 from framedrift.daemon.outputs.systemd import SystemdNotifier
 from framedrift.daemon.outputs.web import CameraPage
+from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.sources.feed import Feed
 from framedrift.daemon.sources.frame import Frame, LiveSource
 from framedrift.daemon.sources.opening import open_live
 from framedrift.daemon.state import control
+from framedrift.daemon.state.epoch import Owner
 from framedrift.daemon.state.history import History
 from framedrift.daemon.state.lock import locked
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log, redact
+from framedrift.daemon.zones.shapes import masks_in_words
 from framedrift.models.runtime import OnnxModel
 
 _TICK_S = 0.2
@@ -65,15 +67,18 @@ class Service:
         folder, self._systemd, trimmer = site.state_folder, SystemdNotifier(), HeapTrimmer()
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
-            source = self._source or self._open(site.source, site)
             store = Store(folder)
             store.mend()
             self.network = OnnxModel(site.model, folder / "engines", wary=True)
             self.camera = Camera(site, store, self.network)
+            self.pipeline = Pipeline(self.camera)
             stack.callback(self.camera.save)
+            for line in masks_in_words(self.camera.zones):
+                log.info("%s", line)
+            source = self._source or self._open(site.source, site)
             self.feed = Feed(source, site.source)
             stack.callback(lambda: self.feed.close())
-            self._listener = stack.enter_context(closing(control.Listener(folder)))
+            self._listener = stack.enter_context(closing(control.Listener(folder, Owner(site.site, site.camera))))
             self._all_outputs = outputs = [
                 self._systemd,
                 trimmer,
@@ -83,7 +88,8 @@ class Service:
             self._systemd.say("READY=1")
             if site.ensemble.enabled:
                 self.network.load()
-            pump(self._frames(), self.camera, outputs)
+            for _ in self.pipeline.pump(self._frames(), outputs):
+                pass
 
     def _open(self, options: Source, site: Site) -> LiveSource:
         self._password = options.secret()  # an unreadable password file is a fault of the settings, not of the camera
@@ -92,17 +98,25 @@ class Service:
     def _outputs(self, site: Site) -> Iterator[Output]:
         """Those that need a port come first, so that a second instance is refused before it speaks to the broker."""
         self.mqtt: MqttPublisher | None = None
+        state = self.pipeline.state
         if site.metrics:
-            yield MetricsServer(site.metrics, self)
+            yield MetricsServer(site.metrics, state, self._health)
         if site.web:
-            yield CameraPage(site.web, self.camera)
+            yield CameraPage(site.web, state)
             log.info("the camera's page is at http://%s", site.web.listen)
         history = History(site.state_folder)
-        self.mqtt = MqttPublisher(site.mqtt, self.camera, history) if site.mqtt else None
-        yield Recorder(history, self.camera, self.mqtt)
+        self.mqtt = MqttPublisher(site.mqtt, state, self.pipeline.broker_remembers, history) if site.mqtt else None
+        yield Recorder(history, state, self.mqtt)
         if self.mqtt:
             yield self.mqtt
-        yield RectifiedArchive(self.camera)
+        yield RectifiedArchive(state)
+
+    def _health(self) -> Health:
+        feed, mqtt = self.feed, self.mqtt
+        return Health(
+            feed.link.keyframes_only, dict(feed.dropped), mqtt.live if mqtt else None, mqtt.dropped if mqtt else None,
+            self.reload_succeeded, self.network.provider,
+        )  # fmt: skip
 
     def _frames(self) -> Iterator[Frame | None]:
         # A moment for the broker, so that the first results are sent live and under the right reference.
@@ -133,10 +147,10 @@ class Service:
 
     def _on_our_clock(self, frame: Frame) -> Frame:
         """Each source has a clock of its own, and a reload may change the source."""
-        latest = self.camera.latest  # during a silence, stand-ins have run on ahead of the last frame
+        latest = self.pipeline.latest  # during a silence, stand-ins have run on ahead of the last frame
         behind_s = (latest.frame.clock_s if latest else 0.0) - frame.clock_s
         if self._offset_s is None:
-            self._offset_s = behind_s + self.camera.site.tracking.audit_interval_s
+            self._offset_s = behind_s + self.camera.site.tracking.max_gap_s
         self._offset_s = max(self._offset_s, behind_s)
         self._clock_s = frame.clock_s + self._offset_s
         return replace(frame, clock_s=self._clock_s)
@@ -144,13 +158,13 @@ class Service:
     def _stand_in(self, problem: str, silent_s: float) -> Frame:
         return Frame(None, self._clock_s + silent_s, datetime.now(timezone.utc), "arrival", problem=problem)
 
-    def _act(self, request: dict[str, Any]) -> str:
+    def _act(self, request: control.Request) -> str:
         def present() -> Frame:
             if self._present is None or self._clock_s - self._present.clock_s > _PRESENT_S:
                 raise UserError("the camera is giving no sound pictures, so there is no present view")
             return self._present
 
-        return actions.perform(self.camera, present, request)
+        return actions.Operator(self.pipeline, present).perform(request)
 
     def _reload(self) -> None:
         self._reloading, old = False, self.camera.site
@@ -169,7 +183,7 @@ class Service:
         except UserError as error:
             self.reload_succeeded = False
             log.error("the site file is rejected, and the old settings stay: %s", error)
-            self.camera.announce("CONFIG_REJECTED", error=redact(str(error)))
+            self.pipeline.announce("CONFIG_REJECTED", error=redact(str(error)))
         else:
             self.reload_succeeded = True
             log.info("the site file is reloaded")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -37,14 +38,15 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
 
-class Tracking(Section):
+class TrackingSettings(Section):
     tolerance_px: float = key(3, "The corner error that `TRACKING` and `confidence` speak of.", 0.05, 1000)
     drift_limit_px: float = key(20, "Drift since the last acknowledgement that raises `DRIFT_LIMIT`.", 0.1, 10000)
     knock_px: float = key(8, "A sudden move of this size that lasts raises `KNOCK`.", 0.5, 10000)
     max_error: float = key(0.04, "An error bound above this share of the picture's long side is no answer.", 0.001, 0.5)
     audit_interval_s: float = key(5, "How often features, phase and light check a steady track.", 0.1, 3600)
     search_interval_s: float = key(8, "The longest wait between searches while the track is lost.", 0.1, 3600)
-    lens_misfit: float = key(0.003, "Error added per pixel moved from the anchor; raise it for a fisheye.", 0, 0.5)
+    max_gap_s: float = key(5, "Frames further apart than this are single pictures, each searched afresh.", 0.1, 3600)
+    lens_misfit: float = key(0, "Error added per pixel moved from the anchor, as for a drone over hills.", 0, 0.5)
 
 
 class Thresholds(Section):
@@ -55,7 +57,7 @@ class Thresholds(Section):
     photometric: float = key(0.6, "Histogram correlation with the anchor below which the light has changed.", 0, 1)
 
 
-class Landmarks(Section):
+class LandmarkSettings(Section):
     count: int = key(220, "Patches in a full reading. Its time grows with them.", 60, 2000)
     min_correlation: float = key(0.5, "A patch that correlates less with its anchor is unmatched.", 0.1, 0.95)
     min_agreeing: int = key(15, "Landmarks that must agree on a fit.", 8, 500)
@@ -64,7 +66,7 @@ class Landmarks(Section):
     doubt_ratio: float = key(0.75, "Search when support falls below this share of its recent level.", 0.1, 0.99)
 
 
-class Features(Section):
+class FeatureSettings(Section):
     count: int = key(1200, "ORB keypoints per picture.", 50, 10000)
     scale_factor: float = key(1.2, "The step between ORB's pyramid levels.", 1.05, 2)
     ratio_test: float = key(0.75, "A match must be this much nearer than the second best.", 0.1, 1)
@@ -72,7 +74,7 @@ class Features(Section):
     min_matches: int = key(12, "With fewer matches, features abstain.", 4, 1000)
 
 
-class Structure(Section):
+class StructureSettings(Section):
     max_roll_deg: float = key(9, "The search tries turns up to this far either way.", 0, 45)
     peak_deviations: float = key(4, "A tile's peak counts when it stands this far above chance.", 2, 20)
     min_evidence: float = key(
@@ -81,7 +83,7 @@ class Structure(Section):
     rival_ratio: float = key(0.6, "Another peak this strong, such as the next crop row, must be ruled out.", 0.1, 1)
 
 
-class Quality(Section):
+class QualitySettings(Section):
     min_detail: float = key(1.2, "Grey levels of detail that a reference or an anchor needs.", 0, 50)
     dark_level: float = key(35, "A picture with no detail is `dark` below this mean, else `obscured`.", 0, 255)
     dirty_share: float = key(0.25, "Blur over this share of the scene, with the rest sharp, is `dirty_lens`.", 0.01, 1)
@@ -89,7 +91,7 @@ class Quality(Section):
     find_captions: bool = key(True, "Find captions and whatever else is fixed to the sensor, and ignore them.")
 
 
-class Anchors(Section):
+class AnchorSettings(Section):
     max_shift_px: float = key(50, "Change anchor when the picture's centre has moved this far from it.", 1, 10000)
     min_inlier_ratio: float = key(0.6, "Add an anchor when each keeps less than this share of its support.", 0, 1)
     min_valid_ratio: float = key(0.9, "Change anchor when less than this share of it is in view.", 0, 1)
@@ -101,7 +103,7 @@ class Anchors(Section):
     provisional_after_s: float = key(30, "A clear view that matches nothing for this long gets an anchor.", 0, 1e6)
 
 
-class Ensemble(Section):
+class EnsembleSettings(Section):
     enabled: bool = key(True, "Ask the network when a search fails, or leaves the corners open.")
     members: int = key(10, "Pairs in the batch: the original and its colour-perturbed copies.", 1, 64)
     aggregate: Aggregate = key("median", "How the members' corners become one answer.")
@@ -113,6 +115,11 @@ class Ensemble(Section):
     interval_s: float = key(30, "The long-run wait between fallbacks.", 0, 86400)
 
 
+class LensSettings(Section):
+    field_of_view_deg: float | None = key(None, "Across the picture, from the data sheet. It is a hint.", 1, 220)
+    calibration: Path | None = key(None, "A file with OpenCV's camera matrix and distortion, plain or fisheye.")
+
+
 class Masks(Section):
     sensor: list[Outline] = Field([], max_length=MAX_POLYGONS, description="Ignored, and fixed to the frame.")
     scene: list[Outline] = Field([], max_length=MAX_POLYGONS, description="Ignored, and fixed to the reference.")
@@ -120,12 +127,13 @@ class Masks(Section):
 
 
 class Settings(Section):
-    tracking: Tracking = Tracking()
+    tracking: TrackingSettings = TrackingSettings()
     thresholds: Thresholds = Thresholds()
-    landmarks: Landmarks = Landmarks()
-    features: Features = Features()
-    structure: Structure = Structure()
-    quality: Quality = Quality()
-    anchors: Anchors = Anchors()
-    ensemble: Ensemble = Ensemble()
+    landmarks: LandmarkSettings = LandmarkSettings()
+    features: FeatureSettings = FeatureSettings()
+    structure: StructureSettings = StructureSettings()
+    quality: QualitySettings = QualitySettings()
+    anchors: AnchorSettings = AnchorSettings()
+    ensemble: EnsembleSettings = EnsembleSettings()
+    lens: LensSettings = LensSettings()
     masks: Masks = Masks()

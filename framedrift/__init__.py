@@ -1,9 +1,20 @@
-"""Says where a fixed camera now points against where it was installed, and how sure that is."""
+"""Says where a fixed camera now points against where it was installed, and how sure that is. See docs/python.md."""
 
-import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-# Read when the libraries load, so set before any of them can. The work comes in pieces too small to share
-# among cores, and idle pool threads would spin on a solar budget.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+if TYPE_CHECKING:
+    from framedrift.api import Estimate, Tracker, UserError, Warp, align, analyze
+
+__all__ = ["Estimate", "Tracker", "UserError", "Warp", "align", "analyze"]
+
+
+def __getattr__(name: str) -> object:
+    """Lazily, so that the command line can start without numpy and OpenCV."""
+    if name not in __all__:
+        raise AttributeError(f"module 'framedrift' has no attribute {name!r}")
+    return getattr(import_module("framedrift.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

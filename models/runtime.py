@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -14,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.cells import CELLS, SIDE_PX
+from framedrift.estimators.matching.cells import CELLS, SIDE_PX
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 log = logging.getLogger("framedrift")
 SHIPPED = Path(str(files("framedrift.models") / "homography.onnx"))
 _TRIAL = (sys.executable, "-c", "import onnxruntime")

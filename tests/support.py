@@ -12,8 +12,8 @@ from benchmarks.rig import FRAMEDRIFT
 from framedrift.daemon.config.loading import load_for_footage
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
-from framedrift.estimators.geometry import corners_px, distance
-from framedrift.estimators.view import View
+from framedrift.estimators.geometry.homography import corners_px, distance
+from framedrift.estimators.image.pyramid import Pyramid
 
 SIZE = 640, 360
 
@@ -33,7 +33,7 @@ def shot(pan=0, tilt=0, roll=0, *, seed=0, size=SIZE, **conditions):
 
 
 def view(*arguments, **conditions):
-    return View.of(shot(*arguments, **conditions))
+    return Pyramid.of(shot(*arguments, **conditions))
 
 
 def frame(clock_s, *arguments, **conditions):

@@ -10,22 +10,20 @@ from pathlib import Path
 
 import click
 
-from framedrift.daemon.camera import Camera
+from framedrift.daemon.analysis import footage_camera
 from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.config.loading import load_for_footage, without_unset
-from framedrift.daemon.loop import Output, pump
 from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, RectifiedVideo
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, table_file
+from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.sources.pictures import SUFFIXES
-from framedrift.daemon.state import history
-from framedrift.daemon.state.lock import locked
-from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, replacing
-from framedrift.estimators.fusion import Estimate, flawed
-from framedrift.models.runtime import OnnxModel
+from framedrift.estimators.tracking.estimate import Estimate
+from framedrift.estimators.tracking.grading import flawed
 
 _NOT_RESULTS = (*SUFFIXES, *VIDEO_FORMATS, ".xlsx", ".xls", ".ods", ".html")
 
@@ -48,6 +46,8 @@ class Summary(Output):
             self._max_drift_px = max(self._max_drift_px, estimate.drift.max_px)
 
     def _doubt(self, estimate: Estimate) -> str:
+        if "lens" in estimate.flags and not flawed(estimate.flags):
+            return "only for H, which cannot follow the lens; zones and rectified pictures are within tolerance"
         if (estimate.error_px or 0) > self._tolerance_px:
             return "error_px over the tolerance"
         return estimate.flags[0] if flawed(estimate.flags) else "a weak signal"
@@ -78,21 +78,11 @@ def analyze(
     site = load_for_footage(config, without_unset(given) | {"state_dir": state})
     footage, summary = open_footage(source, site.source), Summary(site.tracking.tolerance_px)
     guard = OutputGuard([source, config, site.reference], force=force)
-    if state and (state / history.FILE).exists():
-        raise UserError(f"{state} belongs to a daemon; give --state a folder of its own")
     if output and output.suffix.lower() in _NOT_RESULTS:
         raise UserError("--output takes the results as .jsonl or .csv; see also --rectified, and `framedrift report`")
     with ExitStack() as stack:
-        store = None
-        if state:
-            stack.enter_context(locked(state))
-            store = Store(state)
-            store.mend()
-        resumed = bool(store and store.path)
-        camera = Camera(site, store, OnnxModel(site.model))
-        if camera.mismatched:
-            raise UserError(f"{state} holds another reference than {site.reference}; use another --state folder")
-        stack.callback(camera.save)
+        camera = stack.enter_context(footage_camera(site, state))
+        resumed = state is not None and camera.resumed
         outputs: list[Output] = [summary]
         if rectified and rectified.suffix.lower() in VIDEO_FORMATS:
             scratch = stack.enter_context(replacing(guard.allow(rectified, RectifiedVideo.wrote)))
@@ -107,7 +97,9 @@ def analyze(
             outputs.append(JsonLines(sys.stdout))
         results_on_screen = not output and sys.stdout.isatty()
         try:
-            pump(footage if results_on_screen else progress(footage, footage.count, "Tracking"), camera, outputs)
+            frames = footage if results_on_screen else progress(footage, footage.count, "Tracking")
+            for _ in Pipeline(camera).pump(frames, outputs):
+                pass
         except KeyboardInterrupt:
             click.echo(f"interrupted after {summary}", err=True)
             raise

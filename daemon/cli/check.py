@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from framedrift.daemon.camera import Camera
+from framedrift.daemon.camera import Camera, check_owner
 from framedrift.daemon.config import site as sections
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.outputs.broker import client_for, explain
@@ -21,16 +21,18 @@ from framedrift.daemon.state.lock import InUse, locked
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log, redact
+from framedrift.daemon.zones.shapes import masks_in_words, read_zones
 from framedrift.models.runtime import OnnxModel
 
 _MONTH_S = 30 * 86400
-_RESULT_BYTES, _PACKET_BYTES = 900, 140
+_RESULT_BYTES, _PACKET_BYTES = 1400, 140
 _SAMPLE_S = 2.5
 
 
 def check(site: Site) -> None:
     log.setLevel("CRITICAL")  # each finding is printed once, below
     trials: dict[str, Callable[[Site], str]] = {
+        **({"zones": _zones} if site.zones != sections.Zones() else {}),
         "camera": _camera,
         "broker": _broker,
         "state folder": _state,
@@ -47,17 +49,18 @@ def check(site: Site) -> None:
         raise UserError(f"fix the {', the '.join(failed)}")
 
 
+def _zones(site: Site) -> str:
+    zones = read_zones(site.zones)
+    return "; ".join([f"{len(zones)} in all", *masks_in_words(zones)])
+
+
 def _camera(site: Site) -> str:
     if site.source.kind == "folder" and not any(os.scandir(site.source.url)):
         return f"{site.source.url} is empty so far{_traffic(site, 1 / (site.source.interval_s or 600))}"
     frame = present_frame(site.source)
     assert frame.view
-    result = Camera(site, None, None).process(frame)
-    sight = (
-        "good for tracking"
-        if result.estimate.reason is None
-        else f"but just now the result is {result.estimate.reason}"
-    )
+    reason = Camera(site, None, None).estimate(frame).reason
+    sight = "good for tracking" if reason is None else f"but just now the result is {reason}"
     return f"{frame.view.size[0]}x{frame.view.size[1]}, {sight}{_traffic(site, _frames_per_second(site))}"
 
 
@@ -75,7 +78,7 @@ def _frames_per_second(site: Site) -> float:
 
 def bytes_a_month(site: Site, options: sections.Mqtt, frames_per_second: float) -> float:
     """For a camera that stands still, with topics, acknowledgements and TCP headers."""
-    each = _RESULT_BYTES + _PACKET_BYTES + 18 * sum(map(len, site.zones.polygons.values()))
+    each = _RESULT_BYTES + _PACKET_BYTES + sum(60 + 18 * len(zone.vertices) for zone in read_zones(site.zones))
     if options.results == "all":
         return _MONTH_S * each * (frames_per_second + 1 / STATE_INTERVAL_S)
     return (
@@ -122,6 +125,7 @@ def _state(site: Site) -> str:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise UserError(f"cannot write to {nearest}; run this with sudo, or set state_dir")
     epoch = Store(folder).load()
+    check_owner(epoch, site, str(folder))
     holds = f"{folder}, " + (f"reference {epoch.reference_id}" if epoch else "no reference yet")
     try:
         if nearest == folder:

@@ -26,7 +26,7 @@ from framedrift.daemon.outputs.broker import client_for
 from framedrift.daemon.service import Service
 from framedrift.daemon.simulator.story import Story
 from framedrift.daemon.system.errors import UserError
-from framedrift.estimators.geometry import corners_px, distance
+from framedrift.estimators.geometry.homography import corners_px, distance
 
 _COLOURS = {"TRACKING": "green", "DEGRADED": "yellow", "TRACK_LOST": "red"}
 _HEADING = f"{'time':>6}  {'status':19} {'drift':>8} {'bound':>8} {'true error':>10}  on the farm"

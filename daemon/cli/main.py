@@ -5,27 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from framedrift.daemon.system import logs
+from framedrift.daemon.cli.anchor import anchor
+from framedrift.daemon.cli.options import PATH, config, force, output, site_file, source
+from framedrift.daemon.system import logs, threads
 from framedrift.daemon.system.errors import UserError, cause
-
-PATH = click.Path(path_type=Path, readable=False)
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-site_file: Decorator = click.argument("site_file", metavar="SITE.yaml", type=PATH)
-source: Decorator = click.argument("source", type=PATH)
-config: Decorator = click.option("--config", type=PATH, metavar="SITE.yaml", help="Thresholds and masks to use.")
-force: Decorator = click.option(
-    "--force", is_flag=True, help="Let an output replace a file that framedrift did not write."
-)
-
-
-def output(meaning: str, **settings: Any) -> Decorator:
-    return click.option("--output", "-o", type=PATH, metavar="FILE", help=meaning, **settings)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]}, invoke_without_command=True)
@@ -107,41 +95,7 @@ def check(site_file: Path, offline: bool) -> None:
         check(site)
 
 
-@framedrift.command()
-@click.argument(
-    "action",
-    type=click.Choice(["list", "export", "reset", "revert", "tie", "acknowledge", "backup", "restore"]),
-    metavar="ACTION",
-)
-@site_file
-@click.argument("file", type=PATH, required=False)
-@click.option("--output", "-o", "--input", "named_file", type=PATH, metavar="FILE", help="Another way to give FILE.")
-@click.option(
-    "--point",
-    "points",
-    multiple=True,
-    metavar="X,Y=X,Y",
-    help="For tie: a spot in the present view, then in the reference.",
-)
-@click.option("--json", "as_json", is_flag=True, help="For list: print JSON.")
-def anchor(
-    action: str, site_file: Path, file: Path | None, named_file: Path | None, points: tuple[str, ...], as_json: bool
-) -> None:
-    """Look after a camera's reference, whether or not its daemon is running.
-
-    \b
-    list         the anchors, and why each was made
-    export       write the reference picture to FILE
-    reset        start a new epoch from the present view; the old one is kept
-    revert       go back to the epoch before
-    tie          tie a view that matches nothing to the reference, by four --point pairs
-    acknowledge  accept the present drift: its alert clears, and no coordinate moves
-    backup       write every epoch to FILE
-    restore      read them back from FILE
-    """
-    from framedrift.daemon.cli.anchor import anchor
-
-    anchor(action, site_file, file or named_file, points, as_json)
+framedrift.add_command(anchor)
 
 
 @framedrift.command()
@@ -198,6 +152,7 @@ def schema() -> None:
 
 
 def main() -> None:
+    threads.keep_to_one()
     logs.start(logging.WARNING)
     try:
         framedrift.main(prog_name="framedrift", standalone_mode=False)

@@ -11,13 +11,13 @@ from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.folder import Folder
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.system.errors import UserError
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 T = TypeVar("T")
 _LEAST_FRAMES = 8
 
 
-def sample(source: Path, options: Source, most: int, keep: Callable[[View], T]) -> list[tuple[float, T]]:
+def sample(source: Path, options: Source, most: int, keep: Callable[[Pyramid], T]) -> list[tuple[float, T]]:
     """The clock and what `keep` makes of up to `most` evenly spaced frames."""
     footage, kept = open_footage(source, options), []
     if isinstance(footage, Folder):

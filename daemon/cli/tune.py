@@ -21,19 +21,21 @@ from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.cli.sampling import sample
 from framedrift.daemon.config.document import merged
 from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.config.site import Site, Zones
 from framedrift.daemon.system.errors import UserError
-from framedrift.estimators import geometry, sensor
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.fusion import Estimate
-from framedrift.estimators.landmarks import grid
+from framedrift.estimators.geometry import homography as geometry
+from framedrift.estimators.image import overlays
+from framedrift.estimators.image.pyramid import Pyramid, fitted, resized
+from framedrift.estimators.matching.landmarks import grid
 from framedrift.estimators.settings import Settings
-from framedrift.estimators.tracker import Tracker
-from framedrift.estimators.view import View, fitted, resized
+from framedrift.estimators.tracking.estimate import Estimate
+from framedrift.estimators.tracking.tracker import TrackingLoop
 
 _FRAMES = 80
 _DRIFT = 0.02
 _RESTLESS = 0.15
-Footage = list[tuple[float, View]]
+Footage = list[tuple[float, Pyramid]]
 Change = dict[str, dict[str, Any]]
 
 
@@ -44,7 +46,7 @@ class Trial:
     wrong: int
     p95_px: float
     right: list[Estimate]
-    tracker: Tracker
+    tracker: TrackingLoop
 
     def beats(self, other: Trial) -> bool:
         no_worse = (
@@ -66,24 +68,25 @@ def _warp_at(share: float) -> Array:
     return geometry.rotation(_DRIFT * share, -0.5 * _DRIFT * math.sin(3 * share), 0.5 * share)
 
 
-def _turned(view: View, warp: Array) -> View:
+def _turned(view: Pyramid, warp: Array) -> Pyramid:
     """The scene moves, and its captions stay, as they would if the camera turned."""
-    burnt_in = cv2.resize(sensor.captions(view), view.luma_size, interpolation=cv2.INTER_NEAREST)
-    scene = geometry.warp(cv2.copyTo(cv2.blur(view.luma, (31, 31)), burnt_in, view.luma.copy()), warp, view.luma_size)
-    return View.tinted(cv2.copyTo(view.luma, burnt_in, scene), view.swatch, view.size)
+    burnt_in = cv2.resize(overlays.captions(view), view.luma_size, interpolation=cv2.INTER_NEAREST)
+    scene = geometry.warped(cv2.copyTo(cv2.blur(view.luma, (31, 31)), burnt_in, view.luma.copy()), warp, view.luma_size)
+    return Pyramid.tinted(cv2.copyTo(view.luma, burnt_in, scene), view.swatch, view.size)
 
 
 def _try(footage: Footage, settings: Settings) -> Trial:
-    plain, warped = Tracker(settings), Tracker(settings)
+    plain, warped = TrackingLoop(settings), TrackingLoop(settings)
     errors_px, right, wrong, tolerance_px = [], [], 0, settings.tracking.tolerance_px
     for index, (clock_s, view) in enumerate(footage):
         before = plain.update(view, clock_s)
-        warp = _warp_at(index / len(footage)) if warped.memory.anchors else geometry.IDENTITY
+        warp = _warp_at(index / len(footage)) if warped.map.anchors else geometry.IDENTITY
         after = warped.update(_turned(view, warp), clock_s)
-        if before.frame_to_reference_px is None or after.frame_to_reference_px is None:
+        if before.H is None or after.H is None:
             continue
-        truth_px = before.frame_to_reference_px @ geometry.in_pixels(warp, view.size, view.size)
-        errors_px.append(geometry.distance(after.frame_to_reference_px, truth_px, geometry.corners_px(view.size)))
+        outline = geometry.corners_px(view.size)
+        truth_px = before.to_reference(geometry.project(geometry.in_pixels(warp, view.size, view.size), outline))
+        errors_px.append(float(geometry.lengths(after.to_reference(outline) - truth_px).mean()))
         wrong += errors_px[-1] > max(tolerance_px, (after.error_px or 0) + (before.error_px or 0))
         right += [before] * (errors_px[-1] <= tolerance_px)
     high = sum(estimate.grade == "high" for estimate in right)
@@ -108,12 +111,13 @@ def _outlines(mask: Array, least_share: float) -> list[list[list[float]]]:
     return [(points / (side - 1)).round(3).tolist() for points in simple if len(points) > 2]
 
 
-def _ideas(footage: Footage, settings: Settings, base: Trial) -> Iterator[tuple[str, Change]]:
-    masks, reference = settings.model_dump(mode="json")["masks"], base.tracker.anchors.reference
-    restless = reference.unrest.reshape(grid(reference.view.size, settings.landmarks.count)[::-1]) > _RESTLESS
-    if (found := _outlines(cv2.medianBlur(restless.astype(np.uint8), 3), 0.02)) and restless.mean() < 0.7:
+def _ideas(footage: Footage, settings: Site, base: Trial) -> Iterator[tuple[str, Change]]:
+    masks, reference = settings.model_dump(mode="json")["masks"], base.tracker.map.reference
+    restless = reference.variances.reshape(grid(reference.view.size, settings.landmarks.count)[::-1]) > _RESTLESS
+    maskable = settings.zones == Zones() and restless.mean() < 0.7  # a scene mask would hide the crop from zones too
+    if maskable and (found := _outlines(cv2.medianBlur(restless.astype(np.uint8), 3), 0.02)):
         yield "these parts of the scene keep moving or changing", {"masks": {"scene": masks["scene"] + found}}
-    burnt_in = np.mean([cv2.resize(sensor.captions(view), (200, 200)) > 0 for _, view in footage[::4]], axis=0)
+    burnt_in = np.mean([cv2.resize(overlays.captions(view), (200, 200)) > 0 for _, view in footage[::4]], axis=0)
     if found := _outlines(burnt_in > 0.5, 0.001):
         yield "these look like captions", {"masks": {"sensor": masks["sensor"] + found}}
     for name in ("phase_response", "inlier_ratio", "flow_consistency", "coverage"):
@@ -136,7 +140,7 @@ def tune(source: Path, config: Path | None) -> None:
         source,
         settings.source,
         _FRAMES,
-        lambda view: View.tinted(resized(view.luma, fitted(view.luma_size, 2048)).copy(), view.swatch, view.size),
+        lambda view: Pyramid.tinted(resized(view.luma, fitted(view.luma_size, 2048)).copy(), view.swatch, view.size),
     )
     base = best = _try(footage, settings)
     if not base.right:

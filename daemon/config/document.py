@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from framedrift.daemon.config.address import looks_like_address
-from framedrift.daemon.config.site import PATH_KEYS
+from framedrift.daemon.config.site import PATH_KEYS, PATH_LISTS
 from framedrift.daemon.system.errors import UserError, cause
 
 MAX_BYTES = 256 * 1024
@@ -107,10 +107,10 @@ class _Reader:
         if not node.style and node.value in ("null", "Null", "NULL", "~"):
             return None
         is_path = len(at) in (1, 2) and (at[-1] in PATH_KEYS or (at == ("source", "url") and "://" not in node.value))
-        if not (is_path and node.value):
+        if not ((is_path or at[:2] in PATH_LISTS) and node.value):
             return node.value
         path = str(self._path.absolute().parent / os.path.expanduser(node.value))
-        if at[-1] == "url" and looks_like_address(node.value) and not os.path.exists(path):
+        if at == ("source", "url") and looks_like_address(node.value) and not os.path.exists(path):
             raise UserError(f"{self._at(node)}: source.url looks like an address; start it with rtsp:// or http://")
         return path
 

@@ -13,10 +13,10 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from framedrift.daemon.config import document
-from framedrift.daemon.config.site import Site
+from framedrift.daemon.config.site import UNNAMED, Site
 from framedrift.daemon.system.errors import UserError
 
-_STAND_INS = {"site": "local", "camera": "footage", "source": {"url": "given"}}
+_STAND_INS = {"site": UNNAMED[0], "camera": UNNAMED[1], "source": {"url": "given"}}
 
 
 def section_of(field: FieldInfo) -> type[BaseModel] | None:

@@ -18,7 +18,9 @@ from framedrift.daemon.system.logs import keep_secret
 from framedrift.estimators.settings import MAX_POLYGONS, MAX_VERTICES, Section, Settings, key
 
 STATE_ROOT = Path("/var/lib/framedrift")
-PATH_KEYS = ("password_file", "ca_file", "reference", "state_dir", "model", "folder")
+PATH_KEYS = ("password_file", "ca_file", "reference", "state_dir", "model", "folder", "calibration")
+PATH_LISTS = (("zones", "pictures"), ("zones", "files"))
+UNNAMED = "local", "footage"
 RESTART_KEYS = ("site", "camera", "state_dir", "model", "mqtt", "metrics", "web")
 """A reload leaves these as they were."""
 
@@ -56,7 +58,12 @@ def _time_format(text: str) -> str:
     return text
 
 
-Globs = Annotated[list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+def _listed(given: object) -> object:
+    return [given] if isinstance(given, str | Path) else given
+
+
+Globs = Annotated[list[str], BeforeValidator(_listed)]
+ZoneName = Annotated[str, Field(min_length=1, max_length=100)]
 Name = Annotated[str, AfterValidator(_name)]
 Listen = Annotated[str, AfterValidator(_listen)]
 Border = Literal["replicate", "crop"]
@@ -186,10 +193,23 @@ class Web(WithPassword):
 
 
 class Zones(Section):
-    reference_id: str | None = key(None, "The reference that they were drawn on. They are withheld under any other.")
-    polygons: dict[Annotated[str, Field(min_length=1, max_length=100)], Polygon] = Field(
+    reference_id: str | None = key(
+        None,
+        "The reference that they were drawn on; under any other they are withheld. Unset: a reset carries them over.",
+    )
+    polygons: dict[ZoneName, Polygon] = Field(
         {}, max_length=MAX_POLYGONS, description="Named polygons in reference pixels."
     )
+    points: dict[ZoneName, tuple[Pixel, Pixel]] = Field(
+        {}, max_length=MAX_POLYGONS, description="Named control points: zones of one vertex."
+    )
+    pictures: dict[ZoneName, Path] = Field(
+        {}, max_length=MAX_POLYGONS, description="Named mask pictures, in which black is the region."
+    )
+    files: Annotated[list[Path], BeforeValidator(_listed)] = Field(
+        [], max_length=MAX_POLYGONS, description="LabelMe or GeoJSON files, in pixels."
+    )
+    stats_interval_s: float = key(60, "On video, the time between measurements of the zones' colour.", 0, 1e7)
 
 
 class Rectified(Section):
@@ -236,6 +256,11 @@ class Site(Settings):
                 "rectified.folder is inside source.url, where its pictures would be taken for the camera's"
             )
         return self
+
+    @property
+    def named(self) -> bool:
+        """False for footage that is analysed without a site file."""
+        return (self.site, self.camera) != UNNAMED
 
     @property
     def state_folder(self) -> Path:

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 
 from framedrift.daemon.config.site import Rectified
-from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs import picture_files
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import rectified, rectified_size
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.video import open_file

@@ -6,7 +6,7 @@ import ctypes
 import gc
 import time
 
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output
 
 _INTERVAL_S = 10
 

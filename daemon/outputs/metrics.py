@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from email.message import Message
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,28 +15,39 @@ from prometheus_client.registry import Collector
 
 from framedrift.daemon import events
 from framedrift.daemon.config import site
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Event, Result
-from framedrift.estimators.fusion import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
+from framedrift.estimators.tracking.estimate import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
 
-if TYPE_CHECKING:
-    from framedrift.daemon.service import Service
-
+MAX_ZONES = 50
+"""Each has six series."""
 _BUCKETS_S = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
 Value = float | None
 Labelled = tuple[str, Mapping[str, Value]]
 
 
+class Health(NamedTuple):
+    """Of the daemon around the camera."""
+
+    keyframes_only: bool
+    frames_dropped: Mapping[str, int]
+    mqtt_connected: bool | None
+    mqtt_dropped: int | None
+    reload_succeeded: bool
+    provider: str | None
+
+
 class MetricsServer(Output, Collector):
-    def __init__(self, options: site.Metrics, service: Service) -> None:
-        self._service, self._version = service, version("framedrift")
-        self._labels = {"site": service.camera.site.site, "camera": service.camera.site.camera}
+    def __init__(self, options: site.Metrics, camera: StateReader, health: Callable[[], Health]) -> None:
+        self._camera, self._health, self._version = camera, health, version("framedrift")
+        self._labels = {"site": camera().site.site, "camera": camera().site.camera}
         self._frames, self._events, self._changes = (
             Counter(dict.fromkeys(each, 0)) for each in (STATUSES, events.NAMES, ANCHOR_REASONS)
         )
         self._signals: dict[str, tuple[float, float]] = {}
         self._frame_at: Value = None
+        self._zone_stats: Mapping[str, Mapping[str, Value] | None] = {}
         self._seconds = Histogram(
             "framedrift_frame_seconds", "Time from a decoded picture to its result.", buckets=_BUCKETS_S, registry=None
         )
@@ -51,6 +62,8 @@ class MetricsServer(Output, Collector):
         return Reply(generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")
 
     def result(self, result: Result) -> None:
+        if not result.frame.late:
+            self._zone_stats = result.fields["zone_stats"] or (self._zone_stats if result.fields["zones"] else {})
         if result.frame.arrived:
             self._frames[result.fields["status"]] += 1
             self._seconds.observe(result.fields["elapsed_ms"] / 1000)
@@ -67,7 +80,7 @@ class MetricsServer(Output, Collector):
         self._changes["tie"] += event.detail.get("reason") == "tie"
 
     def _gauges(self) -> Iterator[tuple[str, str, Value | Labelled]]:
-        service, camera = self._service, self._service.camera
+        health, camera = self._health(), self._camera()
         latest, settings = camera.latest, camera.site
         estimate = latest.estimate if latest else Estimate(None, "no_frames")
         # Some signals are computed only at audits; each stands until the next is overdue.
@@ -91,10 +104,16 @@ class MetricsServer(Output, Collector):
         yield (
             "unacknowledged_drift_pixels",
             "Largest corner movement since the last acknowledgement.",
-            camera.watch.drift_px,
+            camera.unacknowledged_px,
         )
         yield "drift_limit_pixels", "The site file's tracking.drift_limit_px.", settings.tracking.drift_limit_px
         yield "error_bound_pixels", "The corner error is below this 19 times in 20.", estimate.error_px
+        yield (
+            "warp_error_bound_pixels",
+            "The same with the lens in it, as zones and rectified pictures have it.",
+            estimate.warp_error_px,
+        )
+        yield from self._zone_gauges(latest)
         yield "tolerance_pixels", "The site file's tracking.tolerance_px.", settings.tracking.tolerance_px
         yield "confidence_ratio", "The chance that the corner error is within tolerance.", estimate.confidence
         yield "track_lost", "1 while there is no answer.", estimate.reason is not None
@@ -109,30 +128,53 @@ class MetricsServer(Output, Collector):
         yield "signal_threshold_ratio", "What each signal must exceed.", ("signal", settings.thresholds.model_dump())
         yield "last_frame_timestamp_seconds", "When the last frame arrived.", self._frame_at
         yield "source_up", "1 while frames are arriving.", latest is not None and latest.frame.arrived
-        yield "keyframes_only", "1 while only keyframes are decoded.", service.feed.link.keyframes_only
-        yield "mqtt_connected", "1 while the broker answers.", service.mqtt.live if service.mqtt else None
-        yield "config_reload_success", "0 if the last reload was rejected.", service.reload_succeeded
+        yield "keyframes_only", "1 while only keyframes are decoded.", health.keyframes_only
+        yield "mqtt_connected", "1 while the broker answers.", health.mqtt_connected
+        yield "config_reload_success", "0 if the last reload was rejected.", health.reload_succeeded
         yield (
             "store_healthy",
             "1 while both copies of the anchors can be written.",
-            camera.store.healthy if camera.store else None,
+            camera.store_healthy,
         )
-        yield "anchors", "Anchors in the present epoch.", len(camera.tracker.memory.anchors)
+        yield "anchors", "Anchors in the present epoch.", len(camera.epoch.map.anchors) if camera.epoch else 0
         yield "epoch", "The number of the present reference.", camera.epoch.number if camera.epoch else None
-        yield "model_info", "The network's provider.", ("provider", {service.network.provider or "none": 1})
+        yield "model_info", "The network's provider.", ("provider", {health.provider or "none": 1})
         yield "build_info", "The version of framedrift.", ("version", {self._version: 1})
 
+    def _zone_gauges(self, latest: Result | None) -> Iterator[tuple[str, str, Value | Labelled]]:
+        """While the track is lost, no zone has any."""
+        fields = latest.fields if latest else {}
+        names = list(fields.get("zones") or ())[:MAX_ZONES]
+        yield (
+            "zones_left_out",
+            f"Zones beyond the first {MAX_ZONES}, which have no series.",
+            len(fields.get("zones") or ()) - len(names),
+        )
+        for metric, field, meaning in (
+            ("zone_error_bound_pixels", "zone_error_px", "A zone's vertices are within this 19 times in 20."),
+            ("zone_in_view_ratio", "zone_in_view", "The share of a zone that shows the scene."),
+        ):
+            yield metric, meaning, ("zone", {name: fields[field][name] for name in names})
+        for metric, field, meaning in (
+            ("zone_gcc_ratio", "gcc", "A zone's green chromatic coordinate, as last measured."),
+            *(
+                (f"zone_{colour}_level", colour[0], f"A zone's mean {colour}, from 0 to 255.")
+                for colour in ("red", "green", "blue")
+            ),
+        ):
+            yield metric, meaning, ("zone", {name: (self._zone_stats.get(name) or {}).get(field) for name in names})
+
     def _counters(self) -> Iterator[tuple[str, str, Value | Labelled]]:
-        service = self._service
+        health = self._health()
         yield "frames", "Frames measured.", ("status", self._frames)
-        yield "frames_dropped", "Frames decoded but not measured.", ("reason", service.feed.dropped)
-        yield "fallback_runs", "Times that the network was asked.", service.camera.tracker.search.fallback_runs
+        yield "frames_dropped", "Frames decoded but not measured.", ("reason", health.frames_dropped)
+        yield "fallback_runs", "Times that the network was asked.", self._camera().network_runs
         yield "anchor_changes", "Anchors added, switched to or tied in.", ("reason", self._changes)
         yield "events", "Events raised.", ("event", self._events)
         yield (
             "mqtt_dropped",
             "Results not sent live, for want of a broker.",
-            service.mqtt.dropped if service.mqtt else None,
+            health.mqtt_dropped,
         )
 
     def collect(self) -> Iterator[Metric]:

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
@@ -16,15 +17,15 @@ from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 
-from framedrift.daemon.camera import Camera
 from framedrift.daemon.config import site
-from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs import home_assistant
 from framedrift.daemon.outputs.broker import client_for, explain
-from framedrift.daemon.results import Result, iso, to_json
+from framedrift.daemon.outputs.output import Output, StateReader
+from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.state.history import History
+from framedrift.daemon.system.clock import iso
 from framedrift.daemon.system.logs import log
-from framedrift.estimators.geometry import corners_px, distance
+from framedrift.estimators.geometry.homography import corners_px, distance
 
 STATE_INTERVAL_S = 3.0
 _KEEPALIVE_S = 15
@@ -42,9 +43,13 @@ def _gone(message: MQTTMessageInfo) -> bool:
 
 
 class MqttPublisher(Output):
-    def __init__(self, options: site.Mqtt, camera: Camera, history: History) -> None:
+    def __init__(
+        self, options: site.Mqtt, camera: StateReader, remembers: Callable[[str | None], bool], history: History
+    ) -> None:
+        """`remembers` hears the reference that the broker has retained, and says if that voids what is owed."""
         self._options, self._camera, self._history = options, camera, history
-        self._root = f"{options.prefix}/{camera.site.site}/{camera.site.camera}"
+        self._remembers = remembers
+        self._root = f"{options.prefix}/{camera().site.site}/{camera().site.camera}"
         self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
         self._password = options.secret()
         self._published: Result | None = None
@@ -136,7 +141,7 @@ class MqttPublisher(Output):
         last = self._published
         if last is None or _gist(last) != _gist(result) or last.estimate.flags != result.estimate.flags:
             return True
-        before, now = last.estimate.frame_to_reference_px, result.estimate.frame_to_reference_px
+        before, now = last.estimate.H, result.estimate.H
         size, least_px = result.estimate.size, self._options.change_px
         if before is not None and now is not None and size and distance(before, now, corners_px(size)) > least_px:
             return True
@@ -154,34 +159,28 @@ class MqttPublisher(Output):
             return
         if self._announce:
             self._announce = False
-            self._client.publish(*home_assistant.discovery(self._camera.site, self._root), qos=1, retain=True)
+            self._client.publish(*home_assistant.discovery(self._camera().site, self._root), qos=1, retain=True)
         self._send_state()
         self._send_backlog()
 
     def _greet(self) -> bool:
         """Once subscribed, and once any retained state has had time to arrive."""
-        epoch = self._camera.epoch
+        epoch = self._camera().epoch
         if time.monotonic() - self._subscribed_at_s < (0 if epoch and epoch.vouched else _RETAINED_WAIT_S):
             return False
         self._client.unsubscribe(f"{self._root}/state")
         self._open, self._announce = True, self._options.home_assistant
         self._publish("availability", "online", retain=True)
         log.info("connected to the broker at %s:%d", self._options.host, self._options.broker_port)
-        self._check_reference()
-        return True
-
-    def _check_reference(self) -> None:
-        camera = self._camera
-        mismatched = camera.mismatched
-        camera.broker_remembers(self._remembered)
-        if camera.mismatched and not mismatched:  # what was measured meanwhile is in coordinates that nobody knows
+        if self._remembers(self._remembered):
             self._history.forgive()
+        return True
 
     def _send_state(self, last: bool = False) -> None:
         """One at a time, so that a slow link carries the newest."""
         if self._state is not None and _gone(self._state):
             self._state, self.states_acknowledged = None, self.states_sent
-        now_s, result = time.monotonic(), self._camera.latest
+        now_s, result = time.monotonic(), self._camera().latest
         if result is None or (self._state is not None and not last):
             return
         if _gist(result) != self._state_of or now_s - self._state_at_s >= self._state_interval_s:

@@ -18,7 +18,7 @@ from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.sources.pictures import JPEG_SUFFIXES, opened, tags_of
 from framedrift.daemon.system.files import replacing
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry import size_of
+from framedrift.estimators.geometry.homography import size_of
 
 _KEPT = (ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.Base.DateTime)
 _KEPT_DETAILS = (ExifTags.Base.DateTimeOriginal, ExifTags.Base.OffsetTimeOriginal)

@@ -6,9 +6,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from framedrift.daemon.camera import Camera
-from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs.mqtt import MqttPublisher
+from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.state.history import History
 
@@ -21,8 +20,8 @@ Done = Callable[[], None]
 
 
 class Recorder(Output):
-    def __init__(self, history: History, camera: Camera, mqtt: MqttPublisher | None) -> None:
-        self._history, self._camera, self._mqtt = history, camera, mqtt
+    def __init__(self, history: History, state: StateReader, mqtt: MqttPublisher | None) -> None:
+        self._history, self._state, self._mqtt = history, state, mqtt
         self._recorded_at_s = self._committed_at_s = -math.inf
         self._reason: str | None = None
         self._unconfirmed: deque[tuple[int, str, bool, Done | None]] = deque()
@@ -32,7 +31,7 @@ class Recorder(Output):
 
     def result(self, result: Result) -> None:
         frame, changed = result.frame, result.estimate.reason != self._reason
-        wait_s = self._camera.site.history.interval_s * (_CHANGE_SHARE if changed else 1)
+        wait_s = self._state().site.history.interval_s * (_CHANGE_SHARE if changed else 1)
         if frame.clock_s - self._recorded_at_s < wait_s and not frame.file and frame.problem != "stopped":
             return
         self._recorded_at_s, self._reason = frame.clock_s, result.estimate.reason

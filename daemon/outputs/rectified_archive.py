@@ -6,9 +6,8 @@ import math
 from collections import deque
 from pathlib import Path
 
-from framedrift.daemon.camera import Camera
-from framedrift.daemon.loop import Output
 from framedrift.daemon.outputs import picture_files
+from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.system.errors import cause
@@ -18,14 +17,14 @@ from framedrift.daemon.system.logs import log
 class RectifiedArchive(Output):
     """It deletes only files that bear its own camera's name pattern."""
 
-    def __init__(self, camera: Camera) -> None:
-        self._camera, self._saved_at_s = camera, -math.inf
+    def __init__(self, state: StateReader) -> None:
+        self._state, self._saved_at_s = state, -math.inf
         self._folder: Path | None = None
         self._files: deque[tuple[Path, int]] = deque()
         self._bytes = 0
 
     def result(self, result: Result) -> None:
-        site, frame = self._camera.site, result.frame
+        site, frame = self._state().site, result.frame
         options, prefix = site.rectified, f"rectified_{site.site}_{site.camera}_"
         if not options.folder or result.estimate.reason or frame.clock_s - self._saved_at_s < options.interval_s:
             return

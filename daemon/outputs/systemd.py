@@ -6,7 +6,7 @@ import math
 import os
 import time
 
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log

@@ -12,11 +12,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.system.files import beginning, replacing
 from framedrift.daemon.system.logs import log
-from framedrift.estimators.fusion import SIGNALS
+from framedrift.estimators.tracking.estimate import SIGNALS
 
 _PLAIN = (
     "seq", "time", "time_source", "pts", "file", "status", "grade", "confidence", "reason", "error_px", "valid_ratio",

@@ -12,19 +12,15 @@ from importlib.resources import files
 from threading import Lock
 from typing import Any
 
-import numpy as np
-
-from framedrift.daemon.camera import Camera
 from framedrift.daemon.config import site
 from framedrift.daemon.config.address import is_loopback
-from framedrift.daemon.loop import Output
+from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.rectify import rectified
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Result, to_json
 from framedrift.daemon.sources.pictures import as_jpeg, decode
-from framedrift.estimators.geometry import project, to_pixels
-from framedrift.estimators.landmarks import static_weights
-from framedrift.estimators.view import View, fitted
+from framedrift.daemon.zones.measuring import FIELDS as ZONE_FIELDS
+from framedrift.estimators.image.pyramid import Pyramid, fitted
 
 _STATIC = {
     "/": ("page.html", "text/html"),
@@ -42,7 +38,7 @@ _LONGEST_TRAIL_STEP_S = 240
 
 
 class CameraPage(Output):
-    def __init__(self, options: site.Web, camera: Camera) -> None:
+    def __init__(self, options: site.Web, camera: StateReader) -> None:
         self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s = 0.5
@@ -95,35 +91,33 @@ class CameraPage(Output):
             return self._picture(path[1:-4])
 
     def _picture(self, name: str) -> Reply:
-        latest, epoch = self._camera.latest, self._camera.epoch
-        view: View | None = latest.frame.view if latest else None
+        settings, epoch, latest, *_ = self._camera()
+        view: Pyramid | None = latest.frame.view if latest else None
         picture = None
         if name == "rectified" and latest:
-            picture = rectified(latest, self._camera.site.rectified)
+            picture = rectified(latest, settings.rectified)
         elif name in ("frame", "preview") and view:
             picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX))
         elif name == "reference" and epoch:
             picture = decode(epoch.picture).view.colour(epoch.size)
-        elif epoch and (
-            anchor := next((each for each in list(epoch.memory.anchors) if name == f"anchors/{each.id}"), None)
-        ):
+        elif epoch and (anchor := next((each for each in epoch.map.anchors if name == f"anchors/{each.id}"), None)):
             picture = anchor.view.colour(fitted(anchor.view.size, 320))
         if picture is None:
             return Reply(f"{latest.summary if latest else 'No frame yet'}\n".encode(), status=503)
         described = (
-            {"X-Framedrift-Result": to_json(latest.fields | {"zones": None})}
+            {"X-Framedrift-Result": to_json(latest.fields | dict.fromkeys(ZONE_FIELDS))}
             if latest and name in ("rectified", "frame", "preview")
             else {}
         )
         return Reply(as_jpeg(picture, 75 if name == "preview" else 92), "image/jpeg", headers=described)
 
     def _status(self) -> dict[str, Any]:
-        latest, epoch, settings, trail = self._camera.latest, self._camera.epoch, self._camera.site, list(self._trail)
+        (settings, epoch, latest, *_), trail = self._camera(), list(self._trail)
         return {
             "name": f"{settings.site} / {settings.camera}",
             "result": latest and latest.fields,
             "why": REASONS.get(latest.estimate.reason or "") if latest else "Waiting for the first frame.",
-            "landmarks": _landmarks(latest) if latest else [],
+            "landmarks": latest.estimate.landmarks().round(1).tolist() if latest else [],
             "trail": [(round(clock_s - trail[-1][0], 1), drift_px) for clock_s, drift_px in trail],
             "drift_limit_px": settings.tracking.drift_limit_px,
             "anchors": epoch.listing() if epoch else [],
@@ -131,16 +125,3 @@ class CameraPage(Output):
 
     def close(self) -> None:
         self._server.close()
-
-
-def _landmarks(result: Result) -> list[list[float]]:
-    """x and y in the frame's pixels, and trust from 0 to 1."""
-    sighting, size = result.sighting, result.estimate.size
-    if sighting is None or sighting.match.reading is None or size is None:
-        return []
-    reading = sighting.match.reading
-    trust = reading.matched * np.clip(
-        8 * reading.agreeing * static_weights(sighting.anchor.unrest[reading.cells]), 0.1, 1
-    )
-    places = project(to_pixels(size) @ sighting.match.fit.anchor_to_frame, reading.points)
-    return list(np.c_[places, trust][reading.visible].round(1).tolist())

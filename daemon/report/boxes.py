@@ -10,7 +10,7 @@ import numpy as np
 from framedrift.daemon.report.reading import Row, table
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry import project
+from framedrift.estimators.geometry.homography import project
 
 _LAYOUTS = (
     ("x1", "y1", "x2", "y2"),

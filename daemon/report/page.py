@@ -19,7 +19,7 @@ from framedrift.daemon.results import REASONS
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, beginning, replacing
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.fusion import STATUSES
+from framedrift.estimators.tracking.estimate import STATUSES
 
 _WIDTH, _HEIGHT = 1000, 100
 _MAX_NOTES = 200

@@ -14,8 +14,8 @@ from framedrift.daemon.config.site import Site
 from framedrift.daemon.events import LONGEST_KNOCK_GAP_S, POSE_INTERVAL_S, Knocks
 from framedrift.daemon.report.reading import Row
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.fusion import STATUSES
-from framedrift.estimators.geometry import corners_px, project_few
+from framedrift.estimators.geometry.homography import corners_px, project_few
+from framedrift.estimators.tracking.estimate import STATUSES
 
 MEASURES = ("max_px", "x_px", "y_px", "error_px", "reprojection_px", "flow_residual_px")
 _UNTIMED_STEP_S = 3600

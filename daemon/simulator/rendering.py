@@ -10,7 +10,7 @@ import numpy as np
 
 from framedrift.daemon.simulator.farm import farm, noise
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry import IDENTITY, in_pixels, rotation, size_of, translation
+from framedrift.estimators.geometry.homography import IDENTITY, in_pixels, rotation, size_of, translation
 
 WORLD_MARGIN = 1.4
 

@@ -11,7 +11,7 @@ from itertools import count
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame, Link
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 FPS = 10
 LENGTH_S = 60
@@ -61,4 +61,4 @@ class Story:
             chapter = next(words for start_s, words in reversed(CHAPTERS) if pts % LENGTH_S >= start_s)
             self.truths = dict([*self.truths.items(), (pts, (chapter, now.pose))][-100:])
             link.heard()
-            yield Frame(View.of(self._camera.shoot(now)), pts, datetime.now(timezone.utc), "arrival", pts)
+            yield Frame(Pyramid.of(self._camera.shoot(now)), pts, datetime.now(timezone.utc), "arrival", pts)

@@ -13,7 +13,7 @@ from framedrift.daemon.sources.frame import SourceError, size_problem
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
@@ -25,7 +25,7 @@ def open_input(address: str, **settings: Any) -> av.container.InputContainer:
     return cast(av.container.InputContainer, av.open(address, "r", **settings, **lenient))
 
 
-def view_of(picture: av.VideoFrame) -> View:
+def view_of(picture: av.VideoFrame) -> Pyramid:
     """The decoder's luma plane as it lies in memory. Colour is converted only when asked for."""
     if problem := size_problem((picture.width, picture.height)):
         raise SourceError(problem)
@@ -36,10 +36,10 @@ def view_of(picture: av.VideoFrame) -> View:
         # A reformatter of its own, since the page asks from another thread.
         return VideoReformatter().reformat(picture, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
 
-    return View(luma, in_colour)
+    return Pyramid(luma, in_colour)
 
 
-def as_played(view: View, pixel_aspect: float, rotation_deg: int) -> View:
+def as_played(view: Pyramid, pixel_aspect: float, rotation_deg: int) -> Pyramid:
     """The picture as a player shows it: with square pixels, and turned anticlockwise."""
     turn = _TURNS.get(round(rotation_deg / 90) % 4)
     size = round(view.size[0] * pixel_aspect), view.size[1]
@@ -54,7 +54,7 @@ def as_played(view: View, pixel_aspect: float, rotation_deg: int) -> View:
     def in_colour(wanted: Size) -> Array:
         return turned(view.colour(wanted if turn in (None, cv2.ROTATE_180) else wanted[::-1]))
 
-    return View(turned(view.luma if size == view.size else cv2.resize(view.luma, size)), in_colour)
+    return Pyramid(turned(view.luma if size == view.size else cv2.resize(view.luma, size)), in_colour)
 
 
 class Decoder:

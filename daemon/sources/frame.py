@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Protocol
 
 from framedrift.estimators.arrays import Size
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 MAX_MEGAPIXELS = 64
 MAX_SIDE_PX = 16384
@@ -21,7 +21,7 @@ MIN_SIDE_PX = 96
 class Frame:
     """A picture, or the `problem` that stands in its place."""
 
-    view: View | None
+    view: Pyramid | None
     clock_s: float
     """The frames' own time. It only moves forwards, whatever the wall clock does."""
     time: datetime | None = None

@@ -18,17 +18,17 @@ from framedrift.daemon.sources import jpeg
 from framedrift.daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry import size_of
-from framedrift.estimators.view import View, resized
+from framedrift.estimators.geometry.homography import size_of
+from framedrift.estimators.image.pyramid import Pyramid, resized
 
 MAX_FILE_BYTES = 400_000_000
 _ENOUGH_PX = 1600
-_FORMATS = {
+SUFFIXES_BY_FORMAT = {
     "JPEG": ".jpg .jpeg .jpe .jfif .mpo", "PNG": ".png", "TIFF": ".tif .tiff", "BMP": ".bmp", "WEBP": ".webp",
     "PPM": ".ppm .pgm .pnm", "GIF": ".gif", "JPEG2000": ".jp2", "AVIF": ".avif", "HEIF": ".heic .heif .hif",
 }  # fmt: skip
-SUFFIXES = tuple(" ".join(_FORMATS.values()).split())
-JPEG_SUFFIXES = tuple(_FORMATS["JPEG"].split())
+SUFFIXES = tuple(" ".join(SUFFIXES_BY_FORMAT.values()).split())
+JPEG_SUFFIXES = tuple(SUFFIXES_BY_FORMAT["JPEG"].split())
 Tags = dict[int, Any]
 _FLIPS = {"2": 1, "3": -1, "4": 0, "6": 1, "7": -1, "8": 0}
 # Pillow's own complaints about odd metadata and large pictures are not the user's to act on.
@@ -44,7 +44,7 @@ class OutOfLimits(Unreadable):
 
 
 class Decoded(NamedTuple):
-    view: View
+    view: Pyramid
     converting_s: float
     """The time spent after the decoder, on turning, shrinking and greying."""
 
@@ -63,7 +63,7 @@ def opened(file: IO[bytes]) -> Image.Image:
         pillow_heif.register_heif_opener()
     file.seek(0)
     Image.init()
-    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+    return Image.open(file, formats=[name for name in SUFFIXES_BY_FORMAT if name in Image.OPEN])
 
 
 def read_header(path: Path) -> Header:
@@ -74,6 +74,7 @@ def read_header(path: Path) -> Header:
             size, tags = image.size, tags_of(image) if image.format != "PNG" or "exif" in image.info else {}
     except Exception:  # on damaged files, Pillow's errors share no narrower base
         return Header(None, None)
+    size = size[::-1] if image.format != "TIFF" and tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else size
     stamp = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))[:19]
     offset = str(tags.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
     for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
@@ -92,13 +93,20 @@ def tags_of(image: Image.Image) -> Tags:
     return tags
 
 
+def eight_bit(pixels: Array) -> Array:
+    """Deeper pictures seldom use their whole range, so they are stretched to their own."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    deep = np.nan_to_num(pixels.astype(np.float32))
+    return cv2.normalize(deep, deep, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
+
+
 def _pixels(image: Image.Image, encoded: bytes, shrink: int) -> Array:
     """BGR or grey as stored, 8 bits deep. Only a JPEG comes out reduced."""
     if image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
         return jpeg.decode(encoded, shrink)
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
-        deep = np.nan_to_num(np.asarray(image, np.float32))
-        return cv2.normalize(deep, deep, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
+        return eight_bit(np.asarray(image))
     if image.mode == "L":
         return np.asarray(image)
     return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
@@ -126,15 +134,15 @@ def decode(encoded: bytes) -> Decoded:
         raise Unreadable("it is truncated, damaged, or not a kind of picture that can be read") from None
     decoded_s, pixels = time.perf_counter(), _upright(stored, orientation)
     size = size[::-1] if orientation in ("5", "6", "7", "8") else size
-    reduced = View.of(resized(pixels, (-(-size[0] // shrink), -(-size[1] // shrink))))
+    reduced = Pyramid.of(resized(pixels, (-(-size[0] // shrink), -(-size[1] // shrink))))
 
     def in_colour(wanted: Size) -> Array:
         if wanted[0] <= reduced.luma_size[0]:
             return reduced.colour(wanted)
         whole = pixels if size_of(pixels) == size else _upright(jpeg.whole(encoded), orientation)
-        return View.of(whole).colour(wanted)
+        return Pyramid.of(whole).colour(wanted)
 
-    return Decoded(View(reduced.luma, in_colour, size), time.perf_counter() - decoded_s)
+    return Decoded(Pyramid(reduced.luma, in_colour, size), time.perf_counter() - decoded_s)
 
 
 def _upright(pixels: Array, orientation: str) -> Array:

@@ -12,7 +12,7 @@ from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
 from framedrift.daemon.sources.pictures import OutOfLimits, Unreadable, decode
-from framedrift.estimators.view import View
+from framedrift.estimators.image.pyramid import Pyramid
 
 _DEFAULT_INTERVAL_S = 10.0
 _MAX_BYTES = 64_000_000
@@ -26,7 +26,7 @@ class Snapshots:
         self.patience_s = max(3 * self._interval_s, options.timeout_s)
 
     def frames(self, link: Link) -> Iterator[Frame]:
-        view: View | None
+        view: Pyramid | None
         with requests.Session() as session:
             session.trust_env = False  # a proxy would be shown the address, and any password in it
             while not link.stop.is_set():

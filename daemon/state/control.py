@@ -8,13 +8,25 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from framedrift.daemon.state.epoch import Owner
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.logs import log
 
 NAME = "control.sock"
 _ANSWER_TIMEOUT_S = 60
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    action: Literal["reset", "revert", "acknowledge", "tie", "restore"]
+    owner: Owner | None
+    """The camera that is meant; None for whichever has this folder."""
+    pairs: list[tuple[float, float, float, float]] = []
 
 
 @contextmanager
@@ -30,8 +42,8 @@ def _address(folder: Path) -> Iterator[str]:
 class Listener:
     """Polled by the work loop, so that an action never runs beside a frame."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / NAME
+    def __init__(self, folder: Path, owner: Owner) -> None:
+        self._path, self._owner = folder / NAME, owner
         self._socket: socket.socket | None = socket.socket(socket.AF_UNIX)
         try:
             self._path.unlink(missing_ok=True)
@@ -44,14 +56,23 @@ class Listener:
             log.warning("`framedrift anchor` cannot reach this daemon: %s: %s", self._path, cause(error))
             self.close()
 
-    def serve(self, handle: Callable[[dict[str, Any]], str]) -> None:
+    def serve(self, handle: Callable[[Request], str]) -> None:
         if self._socket is None:
             return
-        with suppress(OSError, json.JSONDecodeError), self._socket.accept()[0] as client:
+        with suppress(OSError), self._socket.accept()[0] as client:
             client.settimeout(1)
-            request = json.loads(client.makefile("rb").readline(1 << 16))
             try:
+                request = Request.model_validate_json(client.makefile("rb").readline(1 << 16))
+                if request.owner not in (None, self._owner):
+                    raise UserError(
+                        f"{self._path.parent} is in use by {self._owner}, not {request.owner}; "
+                        "give each camera a state_dir of its own"
+                    )
                 answer = {"done": handle(request)}
+            except ValidationError:
+                answer = {
+                    "refused": "the daemon does not know this request; restart it if it is older than the command"
+                }
             except UserError as error:
                 answer = {"refused": str(error)}
             client.sendall(json.dumps(answer).encode() + b"\n")
@@ -64,12 +85,12 @@ class Listener:
                 self._path.unlink()
 
 
-def ask(folder: Path, request: dict[str, Any]) -> str:
+def ask(folder: Path, request: Request) -> str:
     try:
         with socket.socket(socket.AF_UNIX) as client, _address(folder) as address:
             client.settimeout(_ANSWER_TIMEOUT_S)
             client.connect(address)
-            client.sendall(json.dumps(request).encode() + b"\n")
+            client.sendall(request.model_dump_json().encode() + b"\n")
             answer = json.loads(client.makefile("rb").readline())
     except (OSError, ValueError) as error:
         raise UserError(f"the process that holds {folder} does not answer: {cause(error)}") from None

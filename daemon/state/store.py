@@ -12,14 +12,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-from framedrift.daemon.state.epoch import Epoch, pack_state, pack_view, picture_id, read_state, unpack
+from framedrift.daemon.state.epoch import Epoch, picture_id
+from framedrift.daemon.state.stored_form import FORMAT, pack_state, pack_view, read_state, unpack
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.files import SCRATCH_PREFIX, replacing
 from framedrift.daemon.system.logs import log
 
-FORMAT = 1
 FILES = "anchors.db", "anchors.spare.db"
 _SCHEMA = f"""
 CREATE TABLE head (generation INTEGER, epoch INTEGER);
@@ -52,17 +51,14 @@ def generation(path: Path) -> int:
             version = store.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT:
                 raise UserError(f"{path} was written by a newer framedrift (format {version}); upgrade this one")
-            if version != FORMAT or store.execute("PRAGMA quick_check").fetchone()[0] != "ok":
+            if version < 1 or store.execute("PRAGMA quick_check").fetchone()[0] != "ok":
                 raise Damaged
             views = store.execute("SELECT epoch, id, crc, luma, swatch FROM views")
             sound = {(epoch, id_) for epoch, id_, crc, luma, swatch in views if zlib.crc32(luma + swatch) == crc}
             epochs = set()
             for epoch, picture, packed in store.execute("SELECT * FROM refs JOIN states USING (epoch)"):
                 state = read_state(packed)
-                if (
-                    picture_id(picture) != state["reference_id"]
-                    or {(epoch, each["id"]) for each in state["anchors"]} - sound
-                ):
+                if picture_id(picture) != state.reference_id or {(epoch, each.id) for each in state.anchors} - sound:
                     raise Damaged
                 epochs.add(epoch)
             changes, current = store.execute("SELECT * FROM head").fetchone()
@@ -136,25 +132,16 @@ class Store:
                     log.warning("cannot rebuild %s: %s", path, cause(error))
         self.healthy = len(self._current) != 1
 
-    def states(self) -> tuple[int | None, dict[int, dict[str, Any]]]:
-        """The number of the current epoch, and every epoch's stored state."""
+    def numbers(self) -> list[int]:
+        """Of every epoch."""
         if self.path is None:
-            return None, {}
+            return []
         with _opened(self.path) as store:
-            states = {epoch: read_state(packed) for epoch, packed in store.execute("SELECT * FROM states")}
-            return store.execute("SELECT epoch FROM head").fetchone()[0], states
+            return [number for (number,) in store.execute("SELECT epoch FROM states")]
 
     def load(self, number: int | None = None) -> Epoch | None:
         """An epoch, by default the current one."""
-        if self.path is None:
-            return None
-        with _opened(self.path) as store:
-            number = number or store.execute("SELECT epoch FROM head").fetchone()[0]
-            picture, packed = store.execute(
-                "SELECT picture, state FROM refs JOIN states USING (epoch) WHERE epoch = ?", [number]
-            ).fetchone()
-            rows = store.execute("SELECT id, luma, swatch FROM views WHERE epoch = ?", [number])
-            return unpack(number, picture, packed, {id_: (luma, swatch) for id_, luma, swatch in rows})
+        return _load(self.path, number) if self.path else None
 
     def save(self, epoch: Epoch) -> bool:
         """Store an epoch and make it the current one. False, with nothing changed, if the disk will not have it."""
@@ -194,8 +181,26 @@ class Store:
         return True
 
 
+def _load(path: Path, number: int | None = None) -> Epoch:
+    with _opened(path) as store:
+        number = number or store.execute("SELECT epoch FROM head").fetchone()[0]
+        query = "SELECT picture, state FROM refs JOIN states USING (epoch) WHERE epoch = ?"
+        picture, packed = store.execute(query, [number]).fetchone()
+        rows = store.execute("SELECT id, luma, swatch FROM views WHERE epoch = ?", [number])
+        return unpack(number, picture, packed, {id_: (luma, swatch) for id_, luma, swatch in rows})
+
+
+def read_backup(path: Path) -> Epoch:
+    """Its current epoch."""
+    try:
+        generation(path)
+    except Damaged:
+        raise UserError("that file is not a whole framedrift backup") from None
+    return _load(path)
+
+
 def _write(path: Path, epoch: Epoch, packed: dict[int, tuple[bytes, bytes]]) -> None:
-    number, anchors = epoch.number, {anchor.id: anchor for anchor in epoch.memory.anchors}
+    number, anchors = epoch.number, {anchor.id: anchor for anchor in epoch.map.anchors}
     with _opened(path) as store:
         stored = {id_ for (id_,) in store.execute("SELECT id FROM views WHERE epoch = ?", [number])}
         store.executemany(
@@ -209,15 +214,13 @@ def _write(path: Path, epoch: Epoch, packed: dict[int, tuple[bytes, bytes]]) -> 
         store.execute("INSERT OR IGNORE INTO refs VALUES (?, ?)", [number, epoch.picture])
         store.execute("REPLACE INTO states VALUES (?, ?)", [number, pack_state(epoch)])
         store.execute("UPDATE head SET generation = generation + 1, epoch = ?", [number])
+        store.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def restore(backup: Path, folder: Path) -> None:
     """Put a backup in place of the folder's store, which is kept beside it under another name."""
     main, spare = (folder / name for name in FILES)
-    try:
-        changes = generation(backup)
-    except Damaged:
-        raise UserError("that file is not a whole framedrift backup") from None
+    changes = generation(backup)
     try:
         kept = Store(folder).path
         changes += generation(kept) if kept else 0

@@ -15,9 +15,9 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from framedrift.estimators import cells
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry import translation
+from framedrift.estimators.geometry.homography import translation
+from framedrift.estimators.matching import cells
 from framedrift.models.training.architecture import Matcher
 from framedrift.models.training.pairs import cut, random_move
 from framedrift.models.training.weather import expose

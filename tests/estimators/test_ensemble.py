@@ -10,10 +10,10 @@ from hypothesis.extra.numpy import arrays
 from benchmarks.network import hard_moves
 from framedrift.daemon.simulator.rendering import Conditions
 from framedrift.estimators import ensemble, geometry
-from framedrift.estimators.aggregates import aggregate
+from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.matching.aggregates import aggregate
 from framedrift.estimators.settings import Aggregate, Ensemble
-from framedrift.estimators.tracker import Tracker
-from framedrift.estimators.view import View
+from framedrift.estimators.tracking.tracker import Tracker
 from framedrift.models.runtime import OnnxModel
 from tests.support import SIZE, error_px, pose, site, view
 
@@ -95,7 +95,7 @@ def test_the_network_rescues_a_roll_beyond_the_sweep_when_features_fail():
         tracker.update(view(), 0)
         estimates.append(tracker.update(view(40, 10, 18, infrared=True, grain=6), 100))
     assert estimates[0].reason == "no_match"
-    assert estimates[1].method == "cnn" and error_px(estimates[1].frame_to_reference_px, pose(40, 10, 18)) < 3
+    assert estimates[1].method == "cnn" and error_px(estimates[1].H, pose(40, 10, 18)) < 3
 
 
 def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
@@ -113,6 +113,6 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
 def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, index):
     camera, after = next(islice(hard_moves([None], seed), index, None))
     tracker = Tracker(site(), model=OnnxModel())
-    tracker.update(View.of(camera.shoot(Conditions())), 0)
-    found = tracker.update(View.of(camera.shoot(after)), 3600)
-    assert error_px(found.frame_to_reference_px, after.pose, camera.size) < 3
+    tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
+    found = tracker.update(Pyramid.of(camera.shoot(after)), 3600)
+    assert error_px(found.H, after.pose, camera.size) < 3

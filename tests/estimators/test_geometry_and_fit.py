@@ -1,11 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+from framedrift.estimators.fit import Layout, motion_of, refit
 from hypothesis import given
 from hypothesis import strategies as st
 
 from framedrift.estimators import features, geometry, phase
-from framedrift.estimators.fit import Layout, motion_of, refit
 from tests.support import SIZE, shot
 
 pans = st.floats(-0.3, 0.3)

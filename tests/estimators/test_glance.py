@@ -1,14 +1,14 @@
 import cv2
 import numpy as np
 import pytest
+from framedrift.estimators.glance import Glance
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from framedrift.daemon.simulator.farm import noise
-from framedrift.estimators.geometry import in_pixels, translation
-from framedrift.estimators.glance import Glance
-from framedrift.estimators.tracker import Tracker
-from framedrift.estimators.view import View
+from framedrift.estimators.geometry.homography import in_pixels, translation
+from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.tracking.tracker import Tracker
 from tests.support import SIZE, error_px, pose, shot, site, view
 
 FPS = 25
@@ -42,7 +42,7 @@ def test_glances_follow_a_sway_as_closely_as_full_readings(pan, tilt, roll):
         aim = np.array([pan, tilt, roll]) * (1 - np.cos((index - 3) / 5)) / 2
         frame = view(*aim)
         found = [tracker.update(frame, index / FPS) for tracker in trackers]
-        errors_px.append([error_px(each.frame_to_reference_px, pose(*aim)) for each in found])
+        errors_px.append([error_px(each.H, pose(*aim)) for each in found])
         assert found[0].status == "TRACKING" and errors_px[-1][0] < max(0.1, found[0].error_px)
     glanced, full = np.mean(errors_px, 0)
     assert glanced < full + 0.02
@@ -78,38 +78,38 @@ def test_a_drone_that_starts_to_tilt_over_a_strip_of_scene_soon_gets_a_full_read
         picture[:110] = picture[180:] = 128
         return picture
 
-    tracker = settled(View.of(strip(shot(grain=0.5))))
+    tracker = settled(Pyramid.of(strip(shot(grain=0.5))))
     for index in range(3, 7):
         truth = in_pixels(np.array([[1, 0, 0], [0, 1, 0], [0, 0.0008 * (index - 2), 1]]), SIZE, SIZE)
         picture = cv2.warpPerspective(
             strip(shot(grain=0.5)), truth, SIZE, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, borderMode=1
         )
-        tracker.update(View.of(picture), index / FPS)
+        tracker.update(Pyramid.of(picture), index / FPS)
     assert glances[0] and not glances[-1]
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])
 def test_a_flat_frame_shifts_no_patch_and_is_lost_all_the_same(level):
-    assert settled().update(View(np.full_like(view().luma, level)), 3 / FPS).frame_to_reference_px is None
+    assert settled().update(Pyramid(np.full_like(view().luma, level)), 3 / FPS).H is None
 
 
 def test_a_jump_of_exactly_one_row_does_not_pass_a_glance(glances):
     plant = noise(np.random.default_rng(0), (40, 40), 5)
     world = 128 + 35 * np.tile(plant, (9, 20)) + 8 * noise(np.random.default_rng(1), (800, 360), 6)
-    before, after = (View(world[:, left : left + 640].clip(0, 255).astype(np.uint8)) for left in (40, 80))
+    before, after = (Pyramid(world[:, left : left + 640].clip(0, 255).astype(np.uint8)) for left in (40, 80))
     found = settled(before).update(after, 3 / FPS)
-    assert glances == [True, False] and error_px(found.frame_to_reference_px, translation(40, 0)) < 0.2
+    assert glances == [True, False] and error_px(found.H, translation(40, 0)) < 0.2
 
 
 def test_glances_at_a_provisional_anchor_give_no_h_and_do_not_hide_the_way_back(glances):
     tracker = settled(anchors={"provisional_after_s": 0.1})
     elsewhere = [view(load=1) for _ in range(5)]
     found = [tracker.update(elsewhere[index % 5], index / FPS) for index in range(3, 78)]
-    assert sum(glances) > 50 and all(each.frame_to_reference_px is None for each in found)
+    assert sum(glances) > 50 and all(each.H is None for each in found)
     assert error_px(found[-1].frame_to_anchor_px, translation(0, 0)) < 0.2
-    assert error_px(tracker.update(view(3), 78 / FPS).frame_to_reference_px, pose(3)) < 0.3
+    assert error_px(tracker.update(view(3), 78 / FPS).H, pose(3)) < 0.3
 
 
 def test_a_change_of_resolution_is_seen_at_once():
-    found = settled().update(View.of(cv2.resize(shot(), (1280, 720))), 3 / FPS)
+    found = settled().update(Pyramid.of(cv2.resize(shot(), (1280, 720))), 3 / FPS)
     assert [each.reason for each in found.changes] == ["resolution"]

@@ -1,10 +1,10 @@
 import cv2
 import numpy as np
 import pytest
-
-from framedrift.estimators.geometry import corners_px, through
 from framedrift.estimators.pair import align
-from framedrift.estimators.view import View
+
+from framedrift.estimators.geometry.homography import corners_px, through
+from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.models.runtime import OnnxModel
 from tests.support import SIZE, error_px, pose, shot, site, view
 
@@ -25,7 +25,7 @@ def test_each_method_takes_b_to_a_within_its_bound(method, tolerance_px):
 )
 def test_strong_moves(b_to_a):
     b = cv2.warpPerspective(shot(), b_to_a, SIZE, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
-    assert error_px(align(view(), View.of(b), site()).b_to_a_px, b_to_a) < 0.5
+    assert error_px(align(view(), Pyramid.of(b), site()).b_to_a_px, b_to_a) < 0.5
 
 
 @pytest.mark.parametrize("other", [{"load": 1}, {"covered": True}])

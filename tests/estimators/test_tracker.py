@@ -3,6 +3,7 @@ from itertools import islice
 import cv2
 import numpy as np
 import pytest
+from framedrift.estimators.search import Search
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,10 +14,9 @@ from benchmarks.year import live_through
 from framedrift.daemon.simulator.farm import noise
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
-from framedrift.estimators.geometry import IDENTITY, translation
-from framedrift.estimators.search import Search
-from framedrift.estimators.tracker import Tracker
-from framedrift.estimators.view import View
+from framedrift.estimators.geometry.homography import IDENTITY, translation
+from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.tracking.tracker import Tracker
 from tests.support import SIZE, error_px, pose, shot, site, view
 
 
@@ -30,7 +30,7 @@ def started(first=None, **sections):
 def test_every_scenario_is_held_without_a_wrong_answer(name):
     method, score, size = Framedrift(), Score(), (960, 540)
     for index, (picture, truth) in enumerate(shots(name, SimulatedCamera(size, 11), 81)):
-        score.add(method(Frame(View.of(picture), index / FPS)), truth, size)
+        score.add(method(Frame(Pyramid.of(picture), index / FPS)), truth, size)
     assert score.share("held", "due") >= 0.99
     assert score.counts["wrong"] == score.counts["false_flags"] == 0
     assert score.counts["flagged"] >= 0.9 * score.counts["flags_due"]
@@ -40,7 +40,7 @@ def test_every_scenario_is_held_without_a_wrong_answer(name):
 def test_wind_that_rises_within_seconds_gives_no_wrong_answer():
     method, score, size = Framedrift(), Score(), (1920, 1080)
     for index, (picture, truth) in enumerate(islice(shots("wind", SimulatedCamera(size, 4), 41), 25)):
-        score.add(method(Frame(View.of(picture), index / FPS)), truth, size)
+        score.add(method(Frame(Pyramid.of(picture), index / FPS)), truth, size)
     assert score.counts["wrong"] == 0 and score.share("held", "due") > 0.9
 
 
@@ -51,7 +51,7 @@ def test_a_crop_that_leans_slowly_and_evenly_is_not_a_drones_shear(lean_px):
     for step in range(1, 90):
         leaning = across + np.float32(lean_px * min(1, step / 60)) * height
         picture = cv2.remap(shot(), leaning, down, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
-        errors_px.append(error_px(tracker.update(View.of(picture), step / 25).frame_to_reference_px, IDENTITY))
+        errors_px.append(error_px(tracker.update(Pyramid.of(picture), step / 25).H, IDENTITY))
     assert max(errors_px) < 2 and errors_px[-1] < 0.2
 
 
@@ -59,7 +59,7 @@ def test_a_strip_of_scene_in_a_flat_picture_is_its_usual_coverage():
     def strip():
         picture = np.random.default_rng(len(found)).normal(128, 2, SIZE[::-1]).astype(np.uint8)
         picture[100:190] = view().luma[100:190]
-        return View(picture)
+        return Pyramid(picture)
 
     tracker, found = Tracker(site()), []
     for step in range(30):
@@ -69,9 +69,9 @@ def test_a_strip_of_scene_in_a_flat_picture_is_its_usual_coverage():
 
 def test_warping_a_frame_by_h_rectifies_it():
     moved = shot(20, -8, 1)
-    found = started().update(View.of(moved), 1)
+    found = started().update(Pyramid.of(moved), 1)
     assert found.drift.x_px == pytest.approx(20, abs=0.3)
-    difference = cv2.absdiff(cv2.warpPerspective(moved, found.frame_to_reference_px, SIZE), shot())
+    difference = cv2.absdiff(cv2.warpPerspective(moved, found.H, SIZE), shot())
     assert difference[40:-40, 40:-40].mean() < 6
 
 
@@ -81,9 +81,9 @@ def test_uncompressed_shifts_are_found_within_a_fiftieth_of_a_pixel():
     tracker = None
     for index, (x, y) in enumerate([(0, 0), *np.random.default_rng(0).uniform(-1, 1, (12, 2))]):
         ramp = np.exp(2j * np.pi * (np.fft.fftfreq(1280) * x + np.fft.fftfreq(720)[:, None] * y))
-        exact = View(np.fft.ifft2(spectrum * ramp).real[30:-30, 30:-30].clip(0, 255).round().astype(np.uint8))
+        exact = Pyramid(np.fft.ifft2(spectrum * ramp).real[30:-30, 30:-30].clip(0, 255).round().astype(np.uint8))
         tracker = tracker or started(exact)
-        errors.append(error_px(tracker.update(exact, index / 5).frame_to_reference_px, translation(x, y), exact.size))
+        errors.append(error_px(tracker.update(exact, index / 5).H, translation(x, y), exact.size))
     assert np.mean(errors[1:]) < 0.02
 
 
@@ -91,7 +91,7 @@ def test_uncompressed_shifts_are_found_within_a_fiftieth_of_a_pixel():
 @given(st.floats(-90, 90), st.floats(-50, 50), st.floats(-7, 7))
 def test_any_knock_is_found_on_the_next_frame(pan, tilt, roll):
     found = started().update(view(pan, tilt, roll), 0.2)
-    assert error_px(found.frame_to_reference_px, pose(pan, tilt, roll)) < max(0.3, found.error_px)
+    assert error_px(found.H, pose(pan, tilt, roll)) < max(0.3, found.error_px)
 
 
 @pytest.mark.parametrize(
@@ -101,24 +101,24 @@ def test_a_picture_with_nothing_but_a_caption_is_neither_reference_nor_match(lev
     blank = np.random.default_rng(0).normal(level, grain, SIZE[::-1]).clip(0, 255).astype(np.uint8)
     cv2.putText(blank, "2026-10-09 06:41:07 NORTH FIELD", (10, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.6, 255, 1)
     tracker = Tracker(site())
-    assert tracker.update(View(blank), 0).reason == reason and not tracker.memory.anchors
+    assert tracker.update(Pyramid(blank), 0).reason == reason and not tracker.memory.anchors
     assert tracker.update(view(), 1).status == "TRACKING"
-    lost = tracker.update(View(blank), 2)
-    assert (lost.reason, lost.frame_to_reference_px, lost.confidence) == (reason, None, 0)
+    lost = tracker.update(Pyramid(blank), 2)
+    assert (lost.reason, lost.H, lost.confidence) == (reason, None, 0)
 
 
 def rows(shift, unique):
     """Plants on an exact grid, 40 px apart, over ground that is `unique`ly mottled."""
     plant = noise(np.random.default_rng(0), (40, 40), 5)
     world = 128 + 35 * np.tile(plant, (12, 22)) + unique * noise(np.random.default_rng(1), (880, 480), 6)
-    return View(world[60:420, 120 + shift : 760 + shift].clip(0, 255).astype(np.uint8))
+    return Pyramid(world[60:420, 120 + shift : 760 + shift].clip(0, 255).astype(np.uint8))
 
 
 @pytest.mark.parametrize("gap_s", [0.2, 600])
 def test_a_jump_of_exactly_one_row_is_not_mistaken_for_rest(gap_s):
     tracker = started(rows(0, 14))
     tracker.update(rows(0, 14), 0.2)
-    assert error_px(tracker.update(rows(40, 14), 0.2 + gap_s).frame_to_reference_px, translation(40, 0)) < 0.2
+    assert error_px(tracker.update(rows(40, 14), 0.2 + gap_s).H, translation(40, 0)) < 0.2
 
 
 def test_rows_that_repeat_exactly_are_a_conflict_once_the_track_is_broken():
@@ -133,13 +133,13 @@ def test_what_stays_put_while_the_scene_moves_is_learnt_and_ignored():
     def stamped(pan, **conditions):
         picture = shot(pan, **conditions)
         picture[120:230, 230:400] = logo
-        return View.of(picture)
+        return Pyramid.of(picture)
 
     tracker = started(stamped(0))
     for step in range(1, 41):
         tracker.update(stamped(0.5 * step), step)
     assert tracker.memory.sensor_evidence[24:34, 32:46].min() > 0.5
-    assert tracker.update(stamped(20, covered=True), 700).frame_to_reference_px is None
+    assert tracker.update(stamped(20, covered=True), 700).H is None
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_what_stays_put_while_the_scene_moves_is_learnt_and_ignored():
 def test_masks_keep_the_fit_off_a_foreground_that_fills_most_of_the_picture(masks):
     picture = shot(2)
     picture[:, :470] = shot(-4)[:, :470]
-    assert started(masks=masks).update(View.of(picture), 60).drift.x_px == pytest.approx(2, abs=0.4)
+    assert started(masks=masks).update(Pyramid.of(picture), 60).drift.x_px == pytest.approx(2, abs=0.4)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_masks_keep_the_fit_off_a_foreground_that_fills_most_of_the_picture(mask
 def test_each_trigger_adds_an_anchor_without_moving_the_coordinates(options, pan, later_s, reason):
     tracker = started(anchors=options)
     assert [(each.action, each.reason) for each in tracker.update(view(pan), later_s).changes] == [("added", reason)]
-    assert error_px(tracker.update(view(pan + 1), later_s + 1).frame_to_reference_px, pose(pan + 1)) < 0.3
+    assert error_px(tracker.update(view(pan + 1), later_s + 1).H, pose(pan + 1)) < 0.3
 
 
 def test_thinning_support_adds_an_anchor():
@@ -176,13 +176,13 @@ def test_thinning_support_adds_an_anchor():
     tracker.update(view(), 60)
     regrown = shot()
     regrown[:, 80:560] = shot(seed=5)[::-1, 80:560]
-    assert [each.reason for each in tracker.update(View.of(regrown), 120).changes] == ["inlier_ratio"]
+    assert [each.reason for each in tracker.update(Pyramid.of(regrown), 120).changes] == ["inlier_ratio"]
 
 
 def test_fog_too_grainy_for_landmarks_does_not_use_up_the_anchors():
     camera = SimulatedCamera((1920, 1080), 3)
-    tracker = started(View.of(camera.shoot(Conditions())))
-    found = [tracker.update(View.of(camera.shoot(Conditions(fog=1.3, grain=7))), step / 25) for step in range(1, 16)]
+    tracker = started(Pyramid.of(camera.shoot(Conditions())))
+    found = [tracker.update(Pyramid.of(camera.shoot(Conditions(fog=1.3, grain=7))), step / 25) for step in range(1, 16)]
     assert all(each.method == "structure" and each.drift.max_px < 3 for each in found)
     assert len(tracker.memory.anchors) == 2
 
@@ -204,20 +204,17 @@ def test_another_resolution_keeps_the_reference_and_another_aspect_does_not():
     tracker, larger = started(), (1280, 720)
     to_small = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
     for clock_s in (1, 1.2):
-        assert (
-            error_px(tracker.update(view(5, size=larger), clock_s).frame_to_reference_px, pose(5) @ to_small, larger)
-            < 0.3
-        )
-    assert tracker.update(View.of(shot()[:, :480]), 2).reason == "view_changed"
+        assert error_px(tracker.update(view(5, size=larger), clock_s).H, pose(5) @ to_small, larger) < 0.3
+    assert tracker.update(Pyramid.of(shot()[:, :480]), 2).reason == "view_changed"
 
 
 def test_an_unknown_view_gets_a_provisional_anchor_and_no_h():
     tracker = started()
     for second in range(1, 40):
         found = tracker.update(view(load=1), second)
-    assert found.reason == "no_match" and found.frame_to_reference_px is None
+    assert found.reason == "no_match" and found.H is None
     assert error_px(found.frame_to_anchor_px, IDENTITY) < 0.2
-    assert error_px(tracker.update(view(3), 41).frame_to_reference_px, pose(3)) < 0.3
+    assert error_px(tracker.update(view(3), 41).H, pose(3)) < 0.3
 
 
 def test_a_long_night_is_searched_at_the_slowest_pace_and_its_end_at_once(monkeypatch):
@@ -232,7 +229,7 @@ def test_a_long_night_is_searched_at_the_slowest_pace_and_its_end_at_once(monkey
     assert {tracker.update(night[index % 7], index / 5).reason for index in range(1, 200)} == {"dark"}
     assert len(searched_at_s) > 4 and np.diff(searched_at_s)[2:].min() >= 7.9
     found = [tracker.update(view(30), 40 + index / 5) for index in range(4)]
-    assert error_px(found[-1].frame_to_reference_px, pose(30)) < 0.3
+    assert error_px(found[-1].H, pose(30)) < 0.3
 
 
 def test_a_provisional_anchor_is_tied_in_by_a_frame_that_matches_both():
@@ -240,13 +237,13 @@ def test_a_provisional_anchor_is_tied_in_by_a_frame_that_matches_both():
     tracker.update(view(4, load=1), 3600)
     assert not tracker.memory.anchors[1].tied
     assert ("tied", 2) in [(each.action, each.anchor_id) for each in tracker.update(_halves(), 7200).changes]
-    assert error_px(tracker.update(view(load=1), 10800).frame_to_reference_px, IDENTITY) < 1
+    assert error_px(tracker.update(view(load=1), 10800).H, IDENTITY) < 1
 
 
 def _halves():
     picture = shot()
     picture[:, :320] = shot(load=1)[:, :320]
-    return View.of(picture)
+    return Pyramid.of(picture)
 
 
 def test_ties_tighten_when_anchors_meet_again():
@@ -272,11 +269,11 @@ def test_mud_on_the_lens_is_not_taken_for_ground_at_rest():
     def muddy(pan):
         picture = shot(pan)
         picture[120:235, 220:420] = mud
-        return View.of(picture)
+        return Pyramid.of(picture)
 
     tracker = started(muddy(0))
     for hour in range(1, 5):
-        assert error_px(tracker.update(muddy(4), 3600 * hour).frame_to_reference_px, pose(4)) < 0.3
+        assert error_px(tracker.update(muddy(4), 3600 * hour).H, pose(4)) < 0.3
 
 
 def test_two_equally_good_anchors_do_not_take_turns():

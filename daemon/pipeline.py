@@ -1,0 +1,83 @@
+"""From frames to results and events, for one camera. `run`, `demo` and `analyze` all go through it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.events import EventDetector
+from framedrift.daemon.outputs.output import CameraState, Output
+from framedrift.daemon.results import Event, Result, ResultMaker
+from framedrift.daemon.sources.frame import Frame
+
+
+class Pipeline:
+    def __init__(self, camera: Camera) -> None:
+        self.camera, self._detector, self._maker = camera, EventDetector(), ResultMaker()
+        self.latest: Result | None = None
+        """The present state, which a late upload is not."""
+        self.events: list[Event] = []
+        """Raised and not yet sent."""
+
+    def state(self) -> CameraState:
+        camera = self.camera
+        healthy = camera.store.healthy if camera.store else None
+        return CameraState(
+            camera.site,
+            camera.epoch,
+            self.latest,
+            self._detector.drift_px,
+            healthy,
+            camera.tracker.snapshot.network_runs,
+        )
+
+    def announce(self, name: str, **detail: object) -> None:
+        self.events.append(Event(name, detail, self.camera.epoch.reference_id if self.camera.epoch else None))
+
+    def process(self, frame: Frame) -> Result:
+        self._maker.count(frame)
+        return self._result(frame)
+
+    def _result(self, frame: Frame) -> Result:
+        camera, started_s = self.camera, time.perf_counter() - frame.converting_s
+        estimate = camera.estimate(frame)
+        elapsed_s, zones = time.perf_counter() - started_s, camera.zone_fields(frame, estimate)
+        fields = self._maker.fields(camera.site, frame, estimate, camera.epoch, zones, elapsed_s)
+        result = Result(
+            frame, estimate, fields, camera.epoch, camera.tracker.overlays(frame.view) if frame.view else None
+        )
+        if not frame.late:
+            self.latest = result
+            self.events += self._detector.events(result, camera.site)
+        return result
+
+    def coordinates_changed(self) -> None:
+        """The latest frame is measured again, so that no result under the old coordinates is repeated."""
+        self._detector.forget_pose()
+        if self.latest:
+            self._result(self.latest.frame)
+
+    def broker_remembers(self, reference_id: str | None) -> bool:
+        """True if that shows that what was measured meanwhile is in coordinates that nobody knows."""
+        mismatched = self.camera.mismatched
+        self.camera.broker_remembers(reference_id)
+        if news := self.camera.mismatched and not mismatched:
+            self.coordinates_changed()
+        return news
+
+    def pump(self, frames: Iterable[Frame | None], outputs: Sequence[Output]) -> Iterator[Result]:
+        """Give each frame's result and events to the outputs. A None among the frames is a moment without one."""
+        for frame in frames:
+            result = frame and self.process(frame)
+            for output in outputs if result else ():
+                assert result
+                output.result(result)
+            while self.events:
+                event = self.events.pop(0)
+                for output in outputs:
+                    output.event(event)
+            for output in outputs:
+                output.tick()
+            if result:
+                yield result

@@ -1,0 +1,1 @@
+"""Zones: the plots and points that users have drawn, followed into each frame and measured there."""

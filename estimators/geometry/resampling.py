@@ -1,0 +1,43 @@
+"""A picture redrawn through a mapping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import project, size_of, to_pixels, to_units
+from framedrift.estimators.geometry.ray_warp import RayWarp
+
+_KNOTS = 60
+"""Along the long side. The mapping is worked out at these, and is linear between them to about 0.02 px."""
+_BAND_PIXELS = 2_100_000
+
+
+def places(locate_px: Callable[[Array], Array], size: Size, rows: slice = slice(None)) -> Array:
+    """For each pixel in these rows of a picture of `size`, where `locate_px` puts it."""
+    step, (top, bottom, _) = max(2, min(32, max(size) // _KNOTS)), rows.indices(size[1])
+    across, down = ((np.arange(-(-side // step) + 2) - 0.5) * step - 0.5 for side in (size[0], bottom - top))
+    knots = np.stack(np.meshgrid(across, down + top), 2)
+    located = np.clip(locate_px(knots.reshape(-1, 2)), -3e4, 3e4).astype(np.float32).reshape(knots.shape)
+    return cv2.resize(located, None, fx=step, fy=step)[step : step + bottom - top, step : step + size[0]]
+
+
+def resampled(picture: Array, locate_px: Callable[[Array], Array], size: Size, border: int) -> Array:
+    """A picture of `size`, each pixel taken from where `locate_px` says. Large ones go in bands, to spare memory."""
+    height = max(1, _BAND_PIXELS // size[0])
+    bands = [
+        cv2.remap(picture, places(locate_px, size, slice(top, top + height)), None, cv2.INTER_LINEAR, None, border)
+        for top in range(0, size[1], height)
+    ]
+    return np.asarray(bands[0] if len(bands) == 1 else np.concatenate(bands))
+
+
+def aligned(picture: Array, usable: Array, warp: RayWarp, size: Size) -> tuple[Array, Array]:
+    """The warp's target picture as its source, of `size`, would see it; and 255 where that is `usable`."""
+    to_picture = to_pixels(size_of(picture))
+    where = places(lambda points: project(to_picture, warp(project(to_units(size), points))), size)
+    seen = cv2.remap(usable, where, None, cv2.INTER_NEAREST)
+    return cv2.remap(picture, where, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE), seen

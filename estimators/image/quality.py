@@ -1,0 +1,112 @@
+"""Whether a frame can be trusted: is there a scene in it, is the lens clean, are its rows straight."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry.homography import project, size_of, to_pixels
+
+_CELLS = (24, 14)
+_STRONG_EDGE, _FAINTEST, _MOST_GRAIN = 12, 0.55, 3.5
+"""In grey levels. The barest of 900 real pictures had 0.9 between its edges; cards and black nights, under 0.6."""
+_LEFT_OF_GRAIN = 0.28
+"""The share of pure grain that outlasts the blur."""
+_LEAST_SHARPNESS = 1.25
+"""How much steeper the strongest edges are than after a blur: 2 in focus, and 1.2 at three pixels of blur."""
+_WHITE, _MOST_BLOWN = 232, 0.6
+
+
+def _pooled(values: Array) -> Array:
+    return cv2.resize(values, _CELLS, interpolation=cv2.INTER_AREA)
+
+
+def detail(thumbnail: Array, usable: Array) -> float:
+    """Grey levels of structure in the richest part of the picture, at a scale that sensor noise hardly reaches."""
+    grey = cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), 0.8)
+    # The smaller second derivative is near zero on the soft shading of a covered lens and on smeared streaks.
+    across, down = (_pooled(cv2.Sobel(grey, -1, x, 2 - x) ** 2) for x in (2, 0))
+    return float(np.quantile(np.sqrt(np.minimum(across, down)) * (_pooled(usable) > 250), 0.93)) / 2
+
+
+def only_graphics(thumbnail: Array) -> bool:
+    """Whether all that a picture holds is sharp shapes on flat ground: a test card, or an overlay on a black night.
+
+    A real scene, however bare, has faint structure between its strong edges, which drawn things and grain do not.
+    """
+    grey = cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), 1.5)
+    steps = cv2.morphologyEx(cv2.blur(thumbnail, (2, 2)), cv2.MORPH_GRADIENT, np.ones((3, 3)))
+    between = cv2.dilate(steps, np.ones((9, 9))) < _STRONG_EDGE + 3 * np.median(steps[::3, ::3])
+    if not 0.35 < between.mean() < 1:
+        return False
+    structure = np.quantile(np.abs(cv2.Laplacian(grey, -1, ksize=3)[between][::3]), 0.97)
+    grain = cv2.mean(cv2.convertScaleAbs(cv2.Laplacian(thumbnail, cv2.CV_16S)), between.view(np.uint8))[0]
+    return bool(structure < min(_MOST_GRAIN, _FAINTEST + _LEFT_OF_GRAIN * grain))
+
+
+def clarity(small: Array, usable: Array) -> tuple[float, bool]:
+    """A figure that rises as focus and exposure settle, and whether the picture is plainly blurred or blown out."""
+    sharp, soft = (cv2.GaussianBlur(small.astype(np.float32), (0, 0), sigma) for sigma in (0.7, 2.2))
+    seen = usable[::2, ::2] > 0
+    steepest = [
+        np.quantile(cv2.magnitude(cv2.Sobel(each, -1, 1, 0), cv2.Sobel(each, -1, 0, 1))[::2, ::2][seen], 0.99)
+        for each in (sharp, soft)
+    ]
+    sharpness, blown = float(steepest[0] / (steepest[1] + 1e-6)), float((small[::2, ::2][seen] > _WHITE).mean())
+    return (sharpness - 1) * (1 - blown), sharpness < _LEAST_SHARPNESS or blown > _MOST_BLOWN
+
+
+def denoised(grey: Array) -> Array:
+    """Smoothed by as much as its grain calls for, which is judged where the picture is plainest."""
+    grain = float(np.quantile(_pooled(cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))), 0.1)) / 3.6
+    return grey if grain < 3 else cv2.GaussianBlur(grey, (0, 0), min(1.6, grain / 4))
+
+
+def blurred_share(anchor: Array, frame: Array, usable: Array) -> float:
+    """The share of the scene that lost its fine detail but kept its coarse shapes, while other parts kept both.
+
+    Fog and darkness take both scales, and something parked in front replaces both. Pictures are small and aligned.
+    """
+    fine, coarse = [], []
+    for grey in (anchor, frame):
+        values = grey.astype(np.float32)
+        half = cv2.pyrDown(values)
+        fine.append(_pooled(cv2.absdiff(values, cv2.pyrUp(half, dstsize=size_of(values)))))
+        eighth = cv2.pyrDown(cv2.pyrDown(half))
+        coarse.append(cv2.GaussianBlur(eighth, (0, 0), 1) - cv2.GaussianBlur(eighth, (0, 0), 4))
+    textured = (fine[0] > 1.2) & (_pooled(usable) > 250)
+    if textured.sum() < 20:
+        return 0.0
+    kept = fine[1] / (fine[0] + 1e-6)
+    sharpest = float(np.quantile(kept[textured], 0.93))
+    soft = textured & (kept < 0.4 * sharpest)
+    if sharpest < 0.5 or not soft.any():
+        return 0.0
+    where = cv2.resize(soft.view(np.uint8), size_of(coarse[0]), interpolation=cv2.INTER_NEAREST) > 0
+    before, after = coarse[0][where], coarse[1][where]
+    gain = float(before @ after / (before @ before + 1e-6))
+    likeness = gain * float(np.linalg.norm(before) / (np.linalg.norm(after) + 1e-6))
+    return float(soft.sum() / textured.sum()) if gain > 0.55 * sharpest and likeness > 0.75 else 0.0
+
+
+def sparse_flow(anchor: Array, frame: Array, points: Array) -> tuple[Array, Array]:
+    """Those of the `points` that could be followed between two small, aligned pictures, and their flow, in pixels."""
+    start = project(to_pixels(size_of(anchor)), points).astype(np.float32)
+    end, found, _ = cv2.calcOpticalFlowPyrLK(anchor, frame, start, start.copy(), winSize=(15, 9), maxLevel=1)
+    return found.ravel() > 0, end - start
+
+
+def row_bend_px(places: Array, flow: Array) -> float:
+    """How far rows are displaced as wholes, as a rolling shutter does under vibration; zero for any other unrest."""
+    order = places[:, 1].argsort()
+    places, flow = places[order], flow[order]
+    if len(flow) < 30:
+        return 0.0
+    # Points that follow each other down the picture lie far apart across it, so only rows make them agree.
+    apart = np.abs(np.diff(places[:, 0])) > 0.25
+    if apart.sum() < 15:
+        return 0.0
+    overall = np.median(np.linalg.norm(flow - np.median(flow, axis=0), axis=1))
+    within_rows = np.median(np.linalg.norm(np.diff(flow, axis=0), axis=1)[apart])
+    return float(overall) if within_rows < 0.45 * overall else 0.0

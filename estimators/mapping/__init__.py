@@ -1,0 +1,1 @@
+"""The map: anchors tied to the reference, and the rules for adding and choosing them."""

@@ -1,0 +1,105 @@
+"""The slower second opinions on a measurement: phase, keypoints, light and the frame's quality."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry.homography import px_per_unit, size_of, span
+from framedrift.estimators.geometry.resampling import aligned
+from framedrift.estimators.image import light, quality
+from framedrift.estimators.mapping.anchors import Measurement
+from framedrift.estimators.matching import keypoints
+from framedrift.estimators.solving.registration import Registrar, Registration
+
+_EVERY = 3
+"""A share is known well enough from every third keypoint."""
+_SAME_GAIN = 0.75, 1.33
+SOUND_INLIER_RATIO = 0.8
+"""With this many landmarks in place, the lens is clean and the rows are straight."""
+_HIDDEN_SHARE = 0.55
+"""Of the usual inliers. With fewer, in the same light, something is in the way."""
+
+
+class Audit(NamedTuple):
+    """A signal is None where it abstains."""
+
+    phase_response: float | None = None
+    inlier_ratio: float | None = None
+    photometric: float | None = None
+    light_change: bool = False
+    infrared: bool = False
+    dirty_lens: bool = False
+    bend: float = 0.0
+    """How far a rolling shutter bent the rows, in units."""
+    hidden: bool = False
+    """Much of the scene has suddenly gone, while the rest looks as it did."""
+    landmark_ratio: float = 1.0
+    feature_ratio: float = 1.0
+    """The share of the anchor's keypoints that were found again."""
+    feature_span: float = 1.0
+    dissent: Array | None = None
+    """Another homography that the keypoints would rather have."""
+
+
+def audit(registrar: Registrar, measured: Measurement) -> Audit:
+    """All but the keypoints' opinion."""
+    anchor, frame, support = registrar.anchor, registrar.frame, measured.registration.landmarks
+    photometric, ratio = light.photometric(anchor.view, frame.view), measured.registration.inlier_ratio
+    # Something parked in view changes the histogram too, but leaves the contrast of the rest as it was.
+    same_gain = support is not None and _SAME_GAIN[0] < np.median(support.sample.gains[support.inliers]) < _SAME_GAIN[1]
+    relit = frame.infrared != anchor.infrared or (
+        photometric < anchor.settings.thresholds.photometric and not same_gain
+    )
+    dirty_lens, bend = _flaws(registrar, measured.registration) if ratio < SOUND_INLIER_RATIO else (False, 0.0)
+    hidden = bool(
+        support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
+    )
+    shift = frame.shift_from(anchor)
+    return Audit(
+        shift.response if shift else None, None, photometric, relit, frame.infrared, dirty_lens, bend, hidden, ratio
+    )
+
+
+def with_keypoints(found: Audit, registrar: Registrar, registration: Registration) -> Audit:
+    """Each keypoint counts by the firmness of the ground under it. In another light they abstain."""
+    if found.light_change:
+        return found
+    anchor, options = registrar.anchor, registrar.anchor.settings.features
+    matches = keypoints.match(anchor.keypoints, registrar.frame.keypoints, options, _EVERY)
+    offered, inliers = anchor.keypoints.points[::_EVERY], matches.inliers(registration.pose.warp.__call__)
+    both = np.r_[matches.anchor[inliers], offered]
+    found = found._replace(
+        feature_ratio=float(inliers.sum() / max(1, len(offered))),
+        feature_span=span(both, np.arange(len(both)) < inliers.sum(), np.ones(len(both), bool)),
+    )
+    if len(inliers) < max(options.min_matches, 0.1 * len(offered)):
+        return found
+    firmness = registrar.firmness_at(matches.anchor) - 0.049
+    if firmness.sum() < options.min_matches / 2 * registrar.firmness_at(offered).max() / 2:
+        return found  # nearly all that matched is crop
+    ratio = float(firmness.dot(inliers) / firmness.sum())
+    outvoted = ratio <= anchor.settings.thresholds.inlier_ratio
+    dissent = keypoints.consensus(matches, max(options.min_matches, int(inliers.sum()))) if outvoted else None
+    return found._replace(inlier_ratio=ratio, dissent=dissent)
+
+
+def _flaws(registrar: Registrar, registration: Registration) -> tuple[bool, float]:
+    """Whether the lens is dirty, and how far the rows are bent."""
+    anchor, frame, options = registrar.anchor, registrar.frame, registrar.anchor.settings.quality
+    small, size = anchor.view.small, size_of(anchor.view.small)
+    seen, usable = aligned(frame.view.small, frame.usable, registration.pose.warp, size)
+    if (
+        frame.infrared == anchor.infrared
+        and quality.blurred_share(small, seen, anchor.usable & usable) > options.dirty_share
+    ):
+        return True, 0.0
+    if anchor.landmarks is None:
+        return False, 0.0
+    points, variances = anchor.landmarks.patches.points, registrar.variances[anchor.landmarks.cells]
+    found, flow_px = quality.sparse_flow(small, seen, points)
+    firm = found & (variances <= max(0.05, np.quantile(variances, 0.3)))
+    bend = quality.row_bend_px(points[firm], flow_px[firm]) / px_per_unit(size)
+    return False, bend if bend * px_per_unit((1920, 1080)) > options.bend_px else 0.0

@@ -1,0 +1,1 @@
+"""Matchers: each says where points of one picture lie in another."""

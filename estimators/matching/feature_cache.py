@@ -1,0 +1,108 @@
+"""A picture with everything that the matchers derive from it, each part made once and only when needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import size_of
+from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.image import light, overlays, quality
+from framedrift.estimators.image.pyramid import Pyramid, resized
+from framedrift.estimators.matching import keypoints, landmarks, phase, sweep
+from framedrift.estimators.matching.tiles import Tiles, field_under, orientation_field
+from framedrift.estimators.settings import Settings
+
+_LEAST_CAPTIONED_PX = 300
+_BLANK_SHARE = 0.15
+"""Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
+_BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
+
+
+class FeatureCache:
+    def __init__(self, view: Pyramid, settings: Settings, ignored: Callable[[Size], Array]) -> None:
+        """`ignored` draws, at a given size, a mask that is nonzero where the picture must not be used."""
+        self.view, self.settings, self._ignored = view, settings, ignored
+
+    @cached_property
+    def usable(self) -> Array:
+        """255 where the small picture shows scene that may be measured, else 0."""
+        ignored = self._ignored(size_of(self.view.small))
+        if self.settings.quality.find_captions and max(ignored.shape) >= _LEAST_CAPTIONED_PX:
+            ignored = ignored | self.view.derived(overlays.captions)
+        return cv2.bitwise_not(ignored)
+
+    @cached_property
+    def coarse_usable(self) -> Array:
+        return cv2.threshold(resized(self.usable, size_of(self.view.thumbnail)), 250, 255, cv2.THRESH_BINARY)[1]
+
+    @cached_property
+    def detail(self) -> float:
+        """Zero for a picture that holds only what was drawn on it."""
+        drawn = quality.only_graphics(self.view.thumbnail)
+        return 0.0 if drawn else quality.detail(self.view.thumbnail, self.coarse_usable)
+
+    @property
+    def fit_to_anchor(self) -> bool:
+        return self.detail >= self.settings.quality.min_detail and self.landmarks is not None
+
+    @property
+    def blank(self) -> bool:
+        """Too flat to be worth a search."""
+        return self.detail < _BLANK_SHARE * self.settings.quality.min_detail
+
+    @property
+    def flatness(self) -> str:
+        """The reason to give for a picture without detail."""
+        return "dark" if np.median(self.view.thumbnail[::4, ::4]) < self.settings.quality.dark_level else "obscured"
+
+    @cached_property
+    def infrared(self) -> bool:
+        return light.infrared(self.view)
+
+    @cached_property
+    def clean(self) -> Array:
+        """The small picture, with the grain of a dark night smoothed away."""
+        return quality.denoised(self.view.small)
+
+    @cached_property
+    def tiles(self) -> Tiles:
+        return Tiles(orientation_field(self.clean, self.usable))
+
+    @cached_property
+    def coarse_tiles(self) -> Tiles:
+        return Tiles(orientation_field(self.view.thumbnail, self.coarse_usable))
+
+    @cached_property
+    def coarse_spectrum(self) -> Array:
+        return sweep.padded_spectrum(orientation_field(self.view.thumbnail, self.coarse_usable))
+
+    def peaks_against(self, anchor: FeatureCache, anchor_to_frame: RayWarp, count: int) -> list[sweep.Peak]:
+        """The shifts from `anchor_to_frame` at which the two whole pictures correlate best."""
+        size = size_of(anchor.view.thumbnail)
+        spectrum = sweep.padded_spectrum(field_under(self.view.thumbnail, self.coarse_usable, anchor_to_frame, size))
+        return sweep.peaks(anchor.coarse_spectrum, spectrum, size, count)
+
+    @cached_property
+    def landmarks(self) -> landmarks.Landmarks | None:
+        return landmarks.find(self.view, self.usable, self.settings.landmarks)
+
+    @cached_property
+    def keypoints(self) -> keypoints.Keypoints:
+        return keypoints.orb(self.view.small, self.usable, self.settings.features)
+
+    @cached_property
+    def phases(self) -> Array:
+        return phase.spectrum(self.view.thumbnail)
+
+    def shift_from(self, anchor: FeatureCache) -> phase.Shift | None:
+        return phase.correlate(anchor.phases, self.phases) if anchor.phases.shape == self.phases.shape else None
+
+    def shed(self) -> None:
+        """Free the large parts, which only searches use."""
+        for name in _BULKY:
+            self.__dict__.pop(name, None)

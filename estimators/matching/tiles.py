@@ -1,0 +1,181 @@
+"""Matching by edge orientation, which survives night, infrared, fog and snow.
+
+The gradient is squared as a complex number, so an edge whose contrast reverses looks the same.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import project, px_per_unit, size_of, to_units
+from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.geometry.resampling import aligned
+from framedrift.estimators.matching.correspondences import Correspondences, whitened, whitening_for
+
+GATE_PX = 1.5
+"""A tile agrees with a pose if its peak is within this."""
+_TILE_COUNT = 100
+_REACH_PX = 10
+_CHANCE_MISS_PX = 6
+"""The usual distance from a chance peak to the truth."""
+
+
+def orientation_field(grey: Array, usable: Array | None = None) -> Array:
+    """Two channels: the doubled-angle direction of each edge, its strength levelled and the local mean removed."""
+    smooth = cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 0.9)
+    x, y = cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
+    xx, yy = x * x, y * y
+    energy = xx + yy
+    level = cv2.addWeighted(energy, 1, cv2.blur(energy, (15, 15)), 2, 12)
+    field = cv2.merge([cv2.divide(xx - yy, level), cv2.divide(x * y, level, scale=2)])
+    return cv2.subtract(field, cv2.blur(field, (17, 17)), mask=usable)
+
+
+def field_under(grey: Array, usable: Array, anchor_to_frame: RayWarp, size: Size) -> Array:
+    """The field of a frame as the anchor would see it; zero where the frame has nothing to offer."""
+    return orientation_field(*aligned(grey, usable, anchor_to_frame, size))
+
+
+class Peaks(NamedTuple):
+    """Each tile's peak near where it was looked for."""
+
+    correspondences: Correspondences
+    lags_px: Array
+    heights: Array
+    """In deviations from chance; zero for a tile without one."""
+
+
+class Tiles:
+    """An anchor's field in overlapping windows, each of which is correlated with a frame on its own."""
+
+    def __init__(self, field: Array) -> None:
+        self.size = width, height = size_of(field)
+        self.side = side = 64 if max(self.size) > 320 else 32
+        stride = max(side / 4, math.sqrt(width * height / _TILE_COUNT))
+        self.worth = min(1.0, stride / (0.7 * side)) ** 1.5
+        across, down = (np.linspace(0, max(0, n - side // 2), max(2, round(n / stride))).astype(int) for n in self.size)
+        self._origins = np.stack(np.meshgrid(across, down), 2).reshape(-1, 2)
+        self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
+        taper = np.sqrt(np.hanning(side + 2)[1:-1])
+        self._window = np.repeat(np.outer(taper, taper)[..., None], 2, 2).astype(np.float32)
+        self._spectra, self._energies = self._transform(field)
+        lags = np.arange(-_REACH_PX, _REACH_PX + 1)
+        self._to_lags = np.exp(2j * np.pi * np.outer(np.arange(side), lags) / side).astype(np.complex64) / side
+
+    def _transform(self, field: Array) -> tuple[Array, Array]:
+        side, rim = self.side, self.side // 4
+        padded = cv2.copyMakeBorder(field, rim, side, rim, side, cv2.BORDER_CONSTANT)
+        spectra, energies = np.empty((len(self._origins), side, side, 2), np.float32), []
+        for spectrum, (x, y) in zip(spectra, self._origins.tolist(), strict=True):
+            tile = padded[y : y + side, x : x + side] * self._window
+            energies.append(cv2.norm(tile))
+            cv2.dft(tile, spectrum)
+        return spectra.view(np.complex64)[..., 0], np.array(energies)
+
+    def correlate(self, field: Array) -> Surfaces:
+        spectra, energies = self._transform(field)
+        spectra *= self._spectra.conj()
+        # Damping the few strongest frequencies keeps one long edge from drowning the rest of its tile.
+        magnitudes = np.abs(spectra)
+        level = 10 * magnitudes.mean(axis=(1, 2), keepdims=True) + 1e-9
+        spectra *= level / (magnitudes + level)
+        half = (spectra.reshape(-1, self.side) @ self._to_lags).reshape(len(spectra), self.side, -1)
+        surfaces = (self._to_lags.T @ half).real / (energies * self._energies + 1e-6)[:, None, None]
+        chance = np.maximum(1.48 * np.median(np.abs(surfaces[:, ::2, ::2]), axis=(1, 2)), 0.9 / self.side)
+        textured = np.minimum(energies, self._energies) > self.side / 100
+        return Surfaces(self, surfaces * (textured / chance)[:, None, None], chance, textured)
+
+
+class Surfaces(NamedTuple):
+    """Each tile's correlation with a frame, at every lag within reach."""
+
+    tiles: Tiles
+    deviations: Array
+    """(tiles, lags down, lags across), in units of `chance`."""
+    chance: Array
+    textured: Array
+    """Whether both pictures have texture in the tile."""
+
+    def common_lag(self, weights: Array) -> tuple[Array, float]:
+        """The one lag that most weight supports, and how many certain tiles' worth that is."""
+        votes = weights.astype(np.float32).dot(_evidence(self.deviations).reshape(len(weights), -1))
+        _, most, _, place = cv2.minMaxLoc(votes.reshape(self.deviations.shape[1:]))
+        return np.array(place, float) - _REACH_PX, most * self.tiles.worth
+
+    def likeliest_lags(self, weights: Array, peak_deviations: float) -> Array:
+        """The lag of each tile under the best supported motion: one shift for all, or an affine fit to clear peaks."""
+        count = len(weights)
+        candidates = [np.tile(self.common_lag(weights)[0], (count, 1))]
+        flat = self.deviations.reshape(count, -1)
+        clear = flat.max(1) > peak_deviations
+        if clear.sum() >= 6:
+            lags = np.stack(np.divmod(flat.argmax(1), self.deviations.shape[2])[::-1], 1) - _REACH_PX
+            places = self.tiles.points * px_per_unit(self.tiles.size)
+            affine = cv2.estimateAffine2D(places[clear], (places + lags)[clear], ransacReprojThreshold=GATE_PX)[0]
+            if affine is not None:
+                candidates.append(places @ affine[:, :2].T + affine[:, 2] - places)
+        return max(candidates, key=lambda lags: float(weights.dot(_evidence(_at(self.deviations, lags)))))
+
+    def peaks_near(self, lags_px: Array, radius_px: int, peak_deviations: float) -> Peaks:
+        found_px, heights, curvatures = _peaks_near(self.deviations, lags_px, radius_px)
+        heights *= heights > 0.65 * peak_deviations
+        # A chance peak is found wherever the fit looks, so it agrees with any fit. Left to decide a direction that
+        # the true peaks leave open, a few of them would make a wrong answer look precise.
+        by_chance = 1 / (1 + np.exp(np.clip(2.5 * (heights - 0.85 * peak_deviations), -20, 20)))
+        weights, whitening = (np.clip(heights, 2, 12) - 2) ** 2 * (1 - by_chance), whitening_for(curvatures)
+        shifts_px, scale_px = whitened(whitening, found_px), px_per_unit(self.tiles.size)
+        found = Correspondences(
+            self.tiles.points, whitening, shifts_px, weights, scale_px, by_chance * _CHANCE_MISS_PX**2
+        )
+        return Peaks(found, found_px, heights)
+
+    def correlations(self, lags_px: Array, heights: Array) -> Array:
+        """Each tile's at its peak if it has a height, else at its lag."""
+        return np.asarray(np.where(heights > 0, heights, _at(self.deviations, lags_px)) * self.chance)
+
+    def evidence(self, peaks: Peaks) -> Array:
+        """What each peak proves, from 0 for chance to 1 for certainty, less where tiles overlap.
+
+        A straight edge or a codec's block grid peaks in many places, and so proves little about any one.
+        """
+        runner_up = (self.deviations * ~_around(peaks.lags_px, 2.5, _REACH_PX)).max(axis=(1, 2))
+        return np.asarray(_evidence(peaks.heights - np.maximum(0, runner_up - 2.5)) * self.tiles.worth)
+
+
+def _evidence(deviations: Array) -> Array:
+    return np.asarray((np.clip(deviations - 1.5, 0, 4) / 4) ** 2)
+
+
+def _around(lags_px: Array, radius_px: float, reach_px: int) -> Array:
+    """For each tile, which lags from -`reach_px` to `reach_px` lie within a square around its own."""
+    near_x, near_y = np.abs(np.arange(-reach_px, reach_px + 1) - lags_px.T[:, :, None]) <= radius_px
+    return np.asarray(near_y[:, :, None] & near_x[:, None])
+
+
+def _at(surfaces: Array, lags_px: Array) -> Array:
+    x, y = (np.clip(np.rint(lags_px), -_REACH_PX, _REACH_PX).astype(int) + _REACH_PX).T
+    return np.asarray(surfaces[np.arange(len(x)), y, x])
+
+
+def _peaks_near(surfaces: Array, lags_px: Array, radius_px: int) -> tuple[Array, Array, Array]:
+    """The sub-pixel place, height and 2x2 curvature of each surface's peak near a lag; height 0 if it has none."""
+    count, inner = len(surfaces), surfaces[:, 1:-1, 1:-1]
+    allowed = _around(lags_px, radius_px + 0.5, _REACH_PX - 1)
+    y, x = np.divmod((inner * allowed).reshape(count, -1).argmax(1), inner.shape[2])
+    near = sliding_window_view(surfaces, (3, 3), axis=(1, 2))[np.arange(count), y, x].astype(float)
+    heights = near[:, 1, 1]
+    slopes = np.stack([near[:, 1, 2] - near[:, 1, 0], near[:, 2, 1] - near[:, 0, 1]], 1) / 2
+    xx, yy = 2 * heights - near[:, 1, 0] - near[:, 1, 2], 2 * heights - near[:, 0, 1] - near[:, 2, 1]
+    xy = (near[:, 0, 2] + near[:, 2, 0] - near[:, 0, 0] - near[:, 2, 2]) / 4
+    xx, yy = np.maximum(xx, 1e-3), np.maximum(yy, 1e-3)
+    xy = np.clip(xy, -0.95 * np.sqrt(xx * yy), 0.95 * np.sqrt(xx * yy))
+    curvatures = np.stack([xx, xy, xy, yy], 1).reshape(-1, 2, 2)
+    steps = np.clip(np.linalg.solve(curvatures, slopes[:, :, None])[:, :, 0], -0.7, 0.7)
+    summit = (heights >= near.max(axis=(1, 2))) & allowed[np.arange(count), y, x]
+    return np.stack([x, y], 1) + 1 - _REACH_PX + steps, heights * summit, curvatures

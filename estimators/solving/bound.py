@@ -1,0 +1,74 @@
+"""One bound, for the warp, for `H` and for any point: the pose's covariance, and parallax where it is seen."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import MOTIONS, flat_jacobian, inverse, lengths, project
+from framedrift.estimators.geometry.pose import Pose
+
+_GRID = np.stack(np.meshgrid(np.linspace(0, 1, 5), np.linspace(0, 1, 4)), 2).reshape(-1, 2)
+_WORST = 4
+"""The error of a mapping is the mean of its four worst misses over the grid."""
+_PARALLAX_REACH = 0.12
+"""In units: how far from a landmark its steady residual is expected too."""
+_WIDEST_RAY = 0.2
+"""The least depth of a ray that still shows scene. Beyond it lies a fisheye's black rim."""
+_NOWHERE = np.empty((0, 3))
+
+
+def _worst(errors: Array) -> float:
+    return sum(sorted(errors.tolist())[-_WORST:]) / _WORST
+
+
+class Solution:
+    """A pose from the reference to a frame, with the homography that is nearest to it and the errors of both."""
+
+    def __init__(self, pose: Pose, frame_size: Size, parallax: Array = _NOWHERE) -> None:
+        """Each row of `parallax` is a point of the reference and the steady residual there."""
+        self.pose, self._parallax, self.to_reference = pose, parallax, pose.warp.inverse()
+        self._remembered = b"", np.empty(0)
+        first, _, last, _ = self.to_reference.shared_view(frame_size)
+        here = first + _GRID * (last - first)
+        for _ in range(6 if pose.warp.lens.k1 < -0.3 else 0):
+            here = np.where(pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY, 0.95 * here, here)
+        self._points = there = self.to_reference(here)
+        found = cv2.findHomography(here, there)[0]
+        self.homography: Array = self.to_reference.matrix if found is None else found
+        """From the frame to the reference."""
+        self._jacobian = pose.warp.jacobian(there)
+        errors, misfits = (
+            self._with_parallax(pose.errors_by(self._jacobian), there),
+            lengths(project(self.homography, here) - there),
+        )
+        self.warp_error = _worst(errors)
+        self.homography_error = _worst(np.sqrt(errors * errors + misfits * (misfits + errors)))
+
+    def errors_at(self, points: Array) -> Array:
+        """What the warp's error at points of the reference stays within 19 times in 20."""
+        return self._with_parallax(self.pose.errors_at(points), points)
+
+    def _with_parallax(self, errors: Array, points: Array) -> Array:
+        if not len(self._parallax):
+            return errors
+        nearness = np.exp(np.square(points[:, None] - self._parallax[:, :2]).sum(2) / (-2 * _PARALLAX_REACH**2))
+        return np.asarray(np.hypot(errors, 1.5 * nearness.dot(self._parallax[:, 2]) / (nearness.sum(1) + 0.5)))
+
+    def remembered_errors_at(self, points: Array) -> Array:
+        """The same. Many frames share one solution, and ask about the same zones."""
+        asked, errors = self._remembered
+        if asked != (now := points.tobytes()):
+            self._remembered = now, (errors := self.errors_at(points))
+        return errors
+
+    @cached_property
+    def linear(self) -> tuple[Array, float]:
+        """(8, 3, 3): how `homography` changes with each small motion; and the share of a shift that it misses."""
+        bent, flat = self._jacobian[:, :, :8].reshape(-1, 8), flat_jacobian(self._points).reshape(-1, 8)
+        nearest = inverse(flat.T @ flat) @ flat.T @ bent
+        missed = np.square(bent - flat @ nearest)[:, :2].reshape(-1, 4).sum(1)
+        return (-nearest.T @ (MOTIONS @ self.homography).reshape(8, 9)).reshape(8, 3, 3), _worst(np.sqrt(missed))

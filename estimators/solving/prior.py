@@ -1,0 +1,140 @@
+"""What is expected of a camera before a frame is seen: that it only turns about itself, through a usual lens.
+
+The prior is a mixture. Its narrow parts let a strip of horizon give good corners; its wide ones let the data prevail
+when they contradict that, as a drone's, a zoom's or a fisheye's do.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import motion_of
+from framedrift.estimators.geometry.lens import TERMS
+from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS, ZOOM, RayWarp
+
+_LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.006
+"""In units: how far real mounts depart from a pure turn, at rest and for each unit that they have moved."""
+_WIDTHS = np.array([1.0, 4, 16, 64, 1000, 2])
+_ZOOMS = np.array([1e-5] * 5 + [0.2])
+"""Five ever looser turns, and a turn with a change of zoom."""
+MOUNTED = np.log([0.89, 0.07, 0.015, 0.01, 0.005, 0.01])
+ANY_CAMERA = np.log([0.2, 0.05, 0.05, 0.05, 0.6, 0.05])
+"""The chance of each, for a camera that is being tracked and for two pictures about which nothing is known."""
+_LENS_DEVIATIONS = np.array([[0.3, 0.05, 0.01, 0.03, 0.03, 0.01, 0.35], [0.004, 1e-3, 3e-4, 0.01, 0.01, 0.01, 0.13]])
+_LENS_MEANS = np.array([[-0.1, 0, 0, 0, 0, 1, 0.3], [0, 0, 0, 0, 0, 1, 0.2]])
+"""Any lens from a fisheye to a telephoto, and a narrow one that does not bend."""
+_SQUEEZED_DEVIATION = 0.15
+"""Of `squeeze`, for a picture of 3:2 or squarer, which may be a substream that holds a 16:9 view."""
+_UNLIKELY = 0.04
+"""The bound is to hold 19 times in 20, so a part of the mixture that is less likely than this does not widen it."""
+_PINCUSHION = 0.02
+"""A positive `k1` beyond this is rare."""
+_TURN_ROWS = 6
+
+
+class Evidence(NamedTuple):
+    """A Gaussian likelihood in information form."""
+
+    information: Array
+    pull: Array
+    """The information times the likeliest value."""
+
+
+NO_EVIDENCE = Evidence(np.zeros((TERMS, TERMS)), np.zeros(TERMS))
+
+
+class Posterior(NamedTuple):
+    step: Array
+    covariance: Array
+    turn: Evidence
+    """The likeliest part of the prior on the motion, as evidence on the step."""
+    turning: float
+    """The chance that the camera has only turned."""
+
+
+def departures(warp: RayWarp) -> tuple[Array, Array]:
+    """The six ways in which a warp can differ from a turn: their values, and their change with each parameter."""
+    x, y, roll, zoom, stretch, shear, tilt_x, tilt_y = motion_of(warp.matrix).tolist()
+    *_, cx, cy, squeeze, focal = warp.lens
+    across, down, skew = x - roll * cy, y + roll * cx, shear + roll - cy * tilt_x
+    values = [
+        zoom - 1.5 * (cx * tilt_x + cy * tilt_y),
+        stretch - (cx * tilt_x - cy * tilt_y) / 2,
+        (shear - roll - cx * tilt_y + squeeze * skew) / 2,
+        tilt_x + focal * across,
+        tilt_y + focal * squeeze * down,
+        math.log(warp.target_zoom / warp.source_zoom),
+    ]
+    half, wide = squeeze / 2, focal * squeeze
+    rows = [
+        [0, 0, 0, 1, 0, 0, -1.5 * cx, -1.5 * cy, 0, 0, 0, -1.5 * tilt_x, -1.5 * tilt_y, 0, 0, 0],
+        [0, 0, 0, 0, 1, 0, -cx / 2, cy / 2, 0, 0, 0, -tilt_x / 2, tilt_y / 2, 0, 0, 0],
+        [0, 0, half - 0.5, 0, 0, half + 0.5, -half * cy, -cx / 2, 0, 0, 0, -tilt_y / 2, -half * tilt_x, skew / 2, 0, 0],
+        [focal, 0, -focal * cy, 0, 0, 0, 1, 0, 0, 0, 0, 0, -focal * roll, 0, across, 0],
+        [0, wide, wide * cx, 0, 0, 0, 0, 1, 0, 0, 0, wide * roll, 0, focal * down, squeeze * down, 0],
+        [0] * ZOOM + [1],
+    ]
+    return np.array(values), np.array(rows, float)
+
+
+def _lens_rows(k1: float) -> Array:
+    """The terms that the prior holds independent. In real lenses the higher terms and the focal length follow `k1`."""
+    rows = np.zeros((TERMS, PARAMETERS))
+    rows[:, LENS] = np.eye(TERMS)
+    rows[[1, 2, 6], LENS.start] = 0.2 * k1, -0.057 * k1 * k1, 2.5
+    return rows
+
+
+class Prior:
+    def __init__(self, size: Size, lens: Evidence, chances: Array = MOUNTED, flat_chance: float = 0.5) -> None:
+        """`lens` is what is known of this camera's, and `flat_chance` the chance beforehand that it does not bend."""
+        self.lens, kinds = lens, 2 if flat_chance else 1
+        deviations = _LENS_DEVIATIONS[:kinds].copy()
+        deviations[0, 5] = _SQUEEZED_DEVIATION if max(size) < 1.55 * min(size) else deviations[0, 5]
+        self._lens_deviations = np.repeat(deviations, len(_WIDTHS), 0)
+        self._lens_means = np.repeat(_LENS_MEANS[:kinds], len(_WIDTHS), 0)
+        self._widths, self._zooms = np.tile(_WIDTHS, kinds)[:, None], np.tile(_ZOOMS, kinds)
+        self._chances = (np.log([1 - flat_chance, flat_chance][:kinds])[:, None] + chances).ravel()
+        self.lens_information = lens.information + np.diag(deviations[0] ** -2.0)
+        """How firmly the lens is held, at the least."""
+
+    @cached_property
+    def lens_covariance(self) -> Array:
+        return np.linalg.inv(self.lens_information)
+
+    def posterior(self, warp: RayWarp, measured: Evidence) -> Posterior:
+        """Weigh each part of the mixture by how well it explains the `measured` step from `warp`."""
+        values, turn_rows = departures(warp)
+        lens_rows, lens, slack = _lens_rows(warp.lens.k1), np.array(warp.lens), _SKEW_PER_SHIFT * warp.shift
+        rows = np.concatenate([turn_rows, lens_rows])
+        misses, deviations = np.empty((2, len(self._chances), len(rows)))
+        misses[:, :_TURN_ROWS], misses[:, _TURN_ROWS:] = values, lens_rows[:, LENS] @ lens - self._lens_means
+        deviations[:, :5] = self._widths * [math.hypot(_LEAST_ZOOM, slack), *[math.hypot(_LEAST_SKEW, slack)] * 4]
+        deviations[:, 5], deviations[:, _TURN_ROWS:] = self._zooms, self._lens_deviations
+        if warp.lens.k1 > _PINCUSHION:
+            deviations[:, _TURN_ROWS] = np.minimum(deviations[:, _TURN_ROWS], 3 * _PINCUSHION)
+        information, pull, weights = measured.information.copy(), measured.pull.copy(), deviations**-2.0
+        information[LENS, LENS] += self.lens.information
+        pull[LENS] += self.lens.pull - self.lens.information @ lens
+        precisions, pulls = information + (rows.T * weights[:, None]) @ rows, pull - (weights * misses) @ rows
+        covariances = np.linalg.inv(precisions)
+        steps = (covariances @ pulls[:, :, None])[:, :, 0]
+        fits = (steps * pulls).sum(1) + (np.log(weights) - weights * misses * misses).sum(1)
+        likelihoods = self._chances + (fits - np.linalg.slogdet(precisions)[1]) / 2
+        chances = np.exp(likelihoods - likelihoods.max())
+        chances /= chances.sum()
+        step, cautious = chances @ steps, np.maximum(chances - _UNLIKELY, 0)
+        apart = steps - step
+        spreads = (covariances + apart[:, :, None] * apart[:, None]).reshape(len(steps), -1)
+        held = turn_rows.T * weights[chances.argmax(), :_TURN_ROWS]
+        return Posterior(
+            step,
+            (cautious @ spreads / cautious.sum()).reshape(PARAMETERS, PARAMETERS),
+            Evidence(held @ turn_rows, -held @ values),
+            float(chances[self._widths[:, 0] < 10].sum()),
+        )

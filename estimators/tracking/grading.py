@@ -1,0 +1,174 @@
+"""The rule that turns a placed frame and its diagnostics into a status, a grade and a confidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry import homography
+from framedrift.estimators.geometry.homography import MOTIONS, inverse, px_per_unit, to_pixels, to_units
+from framedrift.estimators.geometry.warp import Sensor, Warp
+from framedrift.estimators.mapping.audit import Audit
+from framedrift.estimators.settings import Settings, Thresholds
+from framedrift.estimators.solving.bound import Solution
+from framedrift.estimators.solving.calibration import focal_length_known
+from framedrift.estimators.tracking.estimate import FLAWS, AnchorChange, Basis, Diagnostics, Estimate, Grade
+
+UNAUDITED_SIGNALS = ("flow_consistency", "coverage")
+_TAIL = 3
+"""The power of the log-logistic law that errors follow, fitted on the simulator and on real cameras."""
+
+
+class Sizes(NamedTuple):
+    frame: Size
+    measured_as: Size
+    """The shape that the frame was stretched to, if it came squeezed."""
+    reference: Size
+
+
+def confidence(error_px: float, room_px: float) -> float:
+    """The chance of being within `room_px`, from a heavy-tailed law whose 95% point is `error_px`.
+
+    The room is the tolerance, less what `H` is known to miss of the lens.
+    """
+    return 1 / (1 + (error_px / max(room_px, error_px / 20, 1e-9)) ** _TAIL / 19)
+
+
+def flags(audit: Audit, coverage: float | None, thresholds: Thresholds) -> tuple[str, ...]:
+    raised = {
+        "dirty_lens": audit.dirty_lens,
+        "rolling_shutter": audit.bend > 0,
+        "low_coverage": coverage is not None and coverage < thresholds.coverage,
+        "light_change": audit.light_change,
+        "infrared": audit.infrared,
+    }
+    return tuple(name for name, on in raised.items() if on)
+
+
+def flawed(raised: tuple[str, ...]) -> bool:
+    return any(flag in FLAWS for flag in raised)
+
+
+def _grade(signals: Mapping[str, float | None], raised: tuple[str, ...], limits: Thresholds) -> Grade:
+    """Every signal that did not abstain must pass for `high`. Keypoints count for more than phase and flow."""
+
+    def fails(name: str) -> bool:
+        return (value := signals.get(name)) is not None and value <= getattr(limits, name)
+
+    if (raised and flawed(raised)) or fails("inlier_ratio"):
+        return "low"
+    return "medium" if fails("flow_consistency") or fails("phase_response") else "high"
+
+
+@lru_cache(16)
+def _to_units(size: Size, measured_as: Size) -> Array:
+    across, down = measured_as[0] / size[0], measured_as[1] / size[1]
+    return np.asarray(to_units(measured_as) @ [[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
+class Grader:
+    """Spells out a solution as an estimate, and likewise the frames that have moved only a little from it."""
+
+    def __init__(self, solution: Solution, found: Diagnostics, sizes: Sizes, settings: Settings) -> None:
+        self._solution, self._found, self._sizes, self._tolerance_px = (
+            solution,
+            found,
+            sizes,
+            settings.tracking.tolerance_px,
+        )
+        self._grade, self._scale_px = (
+            _grade(found.signals, found.flags, settings.thresholds),
+            px_per_unit(sizes.reference),
+        )
+        warp, lens = solution.to_reference, solution.to_reference.lens
+        self._sensors = (
+            Sensor.of(sizes.frame, sizes.measured_as, lens, warp.source_zoom),
+            Sensor.of(sizes.reference, sizes.reference, lens, warp.target_zoom),
+        )
+        known = focal_length_known(lens, solution.pose.lens_covariance)
+        self._inverse_focal = math.sqrt(lens.focal_term) if known else None
+        self._matrices = self._spelt_out(solution.homography, warp.matrix)
+        self._valid_ratio = homography.overlap(solution.homography, sizes.measured_as, sizes.reference)
+
+    def _spelt_out(self, in_units: Array, of_rays: Array) -> Array:
+        """(..., 4, 3, 3): `H`, the same to the anchor and in units, and the warp's matrix. All are linear."""
+        sizes, to_anchor, centring = (
+            self._sizes,
+            self._found.reference_to_anchor_px,
+            self._solution.pose.warp.lens.to_centred(),
+        )
+        in_pixels = to_pixels(sizes.reference) @ in_units @ _to_units(sizes.frame, sizes.measured_as)
+        from_anchor = in_pixels if to_anchor is None else to_anchor @ in_pixels
+        return np.stack([in_pixels, from_anchor, in_units, centring @ of_rays @ inverse(centring)], -3)
+
+    @cached_property
+    def _changes(self) -> Array:
+        return self._spelt_out(self._solution.linear[0], -MOTIONS @ self._solution.to_reference.matrix).reshape(8, -1)
+
+    def estimate(self, changes: tuple[AnchorChange, ...] = ()) -> Estimate:
+        found = self._found
+        signals = {name: found.signals[name] for name in found.fresh}
+        return self._estimate(self._matrices, 0.0, 0.0, found.rms, found.flow, signals, changes)
+
+    def moved(self, step: Array, added_error: float, rms: float, flow: float) -> Estimate:
+        """For a frame that is eight small motions of the reference away."""
+        matrices, travel = self._matrices + step.dot(self._changes).reshape(4, 3, 3), math.hypot(step[0], step[1])
+        signals = {name: self._found.signals[name] for name in UNAUDITED_SIGNALS}
+        return self._estimate(matrices, travel, added_error, rms, flow, signals, ())
+
+    def _estimate(
+        self, matrices: Array, travel: float, added_error: float, rms: float | None, flow: float | None,
+        signals: Mapping[str, float | None], changes: tuple[AnchorChange, ...],
+    ) -> Estimate:  # fmt: skip
+        solution, found, sizes, scale_px = self._solution, self._found, self._sizes, self._scale_px
+        error_px = (
+            math.hypot(solution.homography_error + (travel and travel * solution.linear[1]), added_error) * scale_px
+        )
+        warp_error_px, tolerance_px = math.hypot(solution.warp_error, added_error) * scale_px, self._tolerance_px
+        in_pixels, (in_units, of_rays) = matrices[:2] / matrices[:2, 2:, 2:], matrices[2:].tolist()
+        in_pixels.flags.writeable = False
+        angles_deg: tuple[float, ...] = ()
+        if self._inverse_focal:
+            x, y, depth = self._inverse_focal * of_rays[0][2], self._inverse_focal * of_rays[1][2], of_rays[2][2]
+            angles_deg = math.degrees(math.atan2(x, depth)), math.degrees(math.atan2(y, math.hypot(x, depth)))
+        far = travel * scale_px > 1
+        return Estimate.of(
+            {
+                "size": sizes.frame,
+                "grade": "low" if error_px > tolerance_px else self._grade,
+                "confidence": confidence(warp_error_px, tolerance_px - (error_px - warp_error_px)),
+                "H": in_pixels[0],
+                "error_px": error_px,
+                "warp": Warp(*self._sensors, solution.pose.warp.lens[:3], tuple(map(tuple, of_rays))),
+                "warp_error_px": warp_error_px,
+                "flags": (*found.flags, "lens") if warp_error_px <= tolerance_px < error_px else found.flags,
+                "drift": homography.drift(in_units, sizes.measured_as, sizes.reference, *angles_deg),
+                "valid_ratio": homography.overlap(matrices[2], sizes.measured_as, sizes.reference)
+                if far
+                else self._valid_ratio,
+                "anchor_id": found.anchor_id,
+                "frame_to_anchor_px": None if found.anchor_id is None else in_pixels[1],
+                "method": found.method,
+                "reprojection_px": None if rms is None else rms * scale_px,
+                "flow_residual_px": None if flow is None else flow * scale_px,
+                "signals": signals,
+                "changes": changes,
+                "_basis": Basis(solution, added_error, sizes.measured_as, found.landmarks),
+            }
+        )
+
+
+def unplaced(graded_: Estimate, reason: str) -> Estimate:
+    """The camera is steady on an anchor, but its place in the reference is not known well enough."""
+    return Estimate(
+        graded_.size,
+        reason,
+        anchor_id=graded_.anchor_id,
+        frame_to_anchor_px=graded_.frame_to_anchor_px,
+        changes=graded_.changes,
+    )

@@ -1,0 +1,157 @@
+"""What is done with a frame that was searched for, or is due an audit: second opinions, and the upkeep of the map."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from framedrift.estimators.geometry.homography import px_per_unit, size_of
+from framedrift.estimators.image import overlays
+from framedrift.estimators.mapping import audit as audits
+from framedrift.estimators.mapping.anchors import Measurement
+from framedrift.estimators.matching.tiles import field_under, orientation_field
+from framedrift.estimators.tracking import following, grading, relocalisation
+from framedrift.estimators.tracking.estimate import AnchorChange, Estimate
+from framedrift.estimators.tracking.job import Job
+from framedrift.estimators.tracking.states import Track, Tracking
+
+_ANCHORS_MET = 3
+_TELLING_MOVE_PX = 1.5
+"""Of the thumbnail. Once the scene has moved this far, whatever has stayed put is on the sensor."""
+_MASK_CHANGE_SHARE = 0.002
+"""A smaller change of the sensor's mask is not worth preparing every anchor afresh."""
+_DOUBT_PER_BEND = 2.5
+_AUDITED = ("phase_response", "photometric")
+
+
+def _learn_sensor(job: Job, measured: Measurement) -> None:
+    before, now, warp = measured.anchor.view.thumbnail, job.view.thumbnail, measured.registration.pose.warp
+    moved = warp.shift * px_per_unit(size_of(before)) > _TELLING_MOVE_PX
+    if moved and before.shape == now.shape and job.settings.quality.find_captions:
+        # Unmasked fields, so that what was wrongly masked can be seen to move.
+        aligned, old = field_under(now, np.full_like(now, 255), warp, size_of(before)), job.map.sensor_evidence
+        evidence = overlays.stayed_put(old, orientation_field(before), orientation_field(now), aligned)
+        if not 0 < np.count_nonzero((evidence > 0.5) != (old > 0.5)) <= _MASK_CHANGE_SHARE * old.size:
+            job.map = job.map._replace(sensor_evidence=evidence)
+
+
+def _met(job: Job, found: Measurement, known: list[Measurement]) -> list[Measurement]:
+    """The frame against the reference and the anchors that look most like it."""
+    seen = {each.anchor.id for each in known}
+    others = [each for each in job.map.ranked(job.view, job.map.reference.id) if each.id not in seen][:_ANCHORS_MET]
+    met = [relocalisation.meet(job, found, anchor) for anchor in others]
+    unsettled = found.registration.tiles is not None or job.policy.thin(found)
+    if unsettled and not all(met) and (not job.continuous or job.buckets.take("meeting")):
+        met = [
+            each or relocalisation.meet_in_any_light(job, found, anchor)
+            for each, anchor in zip(met, others, strict=True)
+        ]
+    return known + [each for each in met if each]
+
+
+def _tighten(job: Job, measurements: list[Measurement]) -> list[Measurement]:
+    """The same measurements, under the ties that they improve."""
+    job.map, tightened = job.map.tightened(measurements), []
+    for before, registration, _ in measurements:
+        anchor = job.map.anchor(before.id) or before
+        anchor = anchor._replace(best_inlier_ratio=max(anchor.best_inlier_ratio, registration.inlier_ratio))
+        job.map = job.map.updated(anchor)
+        job.changes += [AnchorChange("tied", anchor.id, "matched")] * (anchor.tied and not before.tied)
+        tightened.append(job.measurement(anchor, registration))
+    return tightened
+
+
+def _chosen(job: Job, measurements: list[Measurement]) -> Measurement:
+    policy, present = job.policy, measurements[0]
+    chosen = policy.best(measurements)
+    will_do = chosen is not present and present.anchor.id == job.map.active_id and not policy.outgrown(present)
+    chosen = present if will_do and not job.buckets.take("switch") else chosen
+    if contradiction := policy.contradiction(chosen, measurements):  # believe the older, but own up to the gap
+        surest, apart = contradiction
+        return job.measurement(surest.anchor, surest.registration.doubted(apart / 2))
+    return chosen
+
+
+def _track_for(job: Job, track: Track | None, measured: Measurement) -> Track:
+    """The track itself if it is of this anchor, else a new one that keeps its pace."""
+    if track and track.anchor_id == measured.anchor.id:
+        return track._replace(usual=None)
+    fresh = Track(measured.anchor.id, measured.registration.pose, audits.Audit(), track.audit_at_s if track else 0)
+    return fresh._replace(velocity=track.velocity, step=-track.velocity) if track and job.continuous else fresh
+
+
+def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
+    """`found` is tied to the reference. Provisional anchors that `also` matched the frame are tied in by it."""
+    routine, before = track is None or job.clock_s >= track.audit_at_s, job.map.anchor(job.map.active_id)
+    if routine and found.registration.tiles is None:
+        found = relocalisation.challenged(job, found, None)
+    track = _track_for(job, track, found)
+    audit = audits.audit(job.registrar(found.anchor), found)
+    measurements = [found]
+    if audit.bend:  # bent rows teach nothing, and no warp straightens them
+        chosen = job.measurement(found.anchor, found.registration.doubted(_DOUBT_PER_BEND * audit.bend))
+    else:
+        track, found = following.on_firm_ground(job, track, found.anchor, found.registration)
+        measurements = _met(job, found, [found, *also])
+        if job.intact and not audit.dirty_lens:
+            measurements = _tighten(job, measurements)
+        chosen = _chosen(job, measurements := [each for each in measurements if each.anchor.tied])
+    relit = audit.light_change or (before and job.features.of(before, job.map).infrared != job.frame.infrared)
+    job.activate(chosen.anchor, job.policy.outgrown(found) or ("light" if relit else "better_match"))
+    if chosen.anchor.id != found.anchor.id:
+        track, audit = _track_for(job, track, chosen), audits.audit(job.registrar(chosen.anchor), chosen)
+    if routine:
+        chosen, audit = _by_keypoints(job, chosen, audit)
+        track = track._replace(audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s)
+    else:
+        audit = audit._replace(inlier_ratio=None if audit.light_change else track.audit.inlier_ratio)
+    sound = job.intact and job.policy.sure_enough(chosen, audit)
+    sound = sound and not grading.flawed(
+        grading.flags(audit, following.coverage(chosen, audit), job.settings.thresholds)
+    )
+    if routine and not audit.bend:
+        _learn_sensor(job, chosen)
+    if sound:
+        job.map = job.map._replace(lens=job.map.lens.learnt_from(chosen.registration.fit, job.prior.lens_information))
+    added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None
+    fresh = (*_AUDITED, "inlier_ratio") if routine else _AUDITED
+    track, estimate = following.conclude(job, track._replace(audit=audit), chosen, fresh)
+    if added:
+        return Tracking(_taken_over(job, track, chosen, added)), estimate
+    return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate
+
+
+def _by_keypoints(job: Job, chosen: Measurement, audit: audits.Audit) -> tuple[Measurement, audits.Audit]:
+    """If they would rather have another pose, and it proves better, that is taken and audited in its turn."""
+    registrar = job.registrar(chosen.anchor)
+    judged = audits.with_keypoints(audit, registrar, chosen.registration)
+    if judged.dissent is None:
+        return chosen, judged
+    winner = relocalisation.challenged(job, chosen, chosen.registration.pose.warp.at_rest().after(judged.dissent))
+    if winner is chosen:  # on rows that repeat, keypoints match the wrong plant, and so abstain
+        return chosen, audit if chosen.registration.inlier_ratio > audits.SOUND_INLIER_RATIO else judged
+    return winner, audits.with_keypoints(audits.audit(registrar, winner), registrar, winner.registration)
+
+
+def _keep_if_wanted(job: Job, chosen: Measurement, measurements: list[Measurement], audit: audits.Audit) -> int | None:
+    """The id of the anchor that this frame has become."""
+    policy = job.policy
+    reason = policy.wanted(chosen, measurements, audit)
+    if policy.check_due(audit):
+        job.map = job.map._replace(since_checked_s=0.0)
+    futile = reason in ("light", "inlier_ratio") and job.continuous and policy.tried_in_vain()
+    if reason is None or futile or not job.frame.fit_to_anchor or not job.buckets.take("addition"):
+        return None
+    best = chosen if chosen.registration.doubt else min([chosen, *measurements], key=lambda each: each.error)
+    return job.add_anchor(job.view, reason, best.pose, best.error, chosen).id
+
+
+def _taken_over(job: Job, track: Track, chosen: Measurement, added_id: int) -> Track:
+    """An anchor that was added against a rainy day waits, since the older one has the shorter chain."""
+    anchor = job.map.anchor(added_id)
+    if anchor is None or (chosen.registration.landmarks and not job.policy.outgrown(chosen)):
+        return track
+    job.activate(anchor, None)
+    at_rest = track.pose._replace(warp=anchor.tie.warp.inverse().at_rest(), sensitivity=0 * track.pose.sensitivity)
+    return Track(
+        anchor.id, at_rest, track.audit._replace(light_change=False), track.audit_at_s, velocity=track.velocity
+    )

@@ -1,0 +1,90 @@
+"""The tracker is in one of four states, each with its own data. None of it ever changes; a frame makes a new state."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry.pose import Pose
+from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.mapping.anchors import Measurement
+from framedrift.estimators.mapping.audit import Audit
+from framedrift.estimators.solving.rigidity import History
+from framedrift.estimators.tracking.fast_update import FastUpdate
+from framedrift.estimators.tracking.pacing import BackOff
+
+STILL = np.zeros(8)
+
+
+class Usual(NamedTuple):
+    """What a track's landmarks normally show. A change from it calls for a second opinion."""
+
+    inlier_ratio: float
+    firm_ratio: float
+    mismatch: float
+
+
+class Track(NamedTuple):
+    """One anchor, followed from frame to frame."""
+
+    anchor_id: int
+    pose: Pose
+    """From the anchor to the frame, at the last full update."""
+    audit: Audit
+    audit_at_s: float
+    usual: Usual | None = None
+    fast: FastUpdate | None = None
+    fast_until_s: float = -math.inf
+    history: History = History()
+    look_at_s: float = -math.inf
+    """When to look for firm ground again."""
+    doubt: float = 0.0
+    settled: bool = False
+    """Whether the last look left no doubt about the ground."""
+    step: Array = STILL
+    """The motions that fast updates have found since the full one."""
+    velocity: Array = STILL
+    fast_frames: int = 0
+
+    @property
+    def predicted(self) -> RayWarp:
+        return self.pose.warp.stepped(self.step + self.velocity)
+
+
+class Initialising(NamedTuple):
+    """No frame has been good enough for a reference yet."""
+
+    reason: str = "no_anchor"
+    poor_since_s: float | None = None
+    clarity: float = 0.0
+    """Of the last picture that was out of focus or blown out."""
+
+
+class Tracking(NamedTuple):
+    track: Track
+    spare: tuple[Pyramid, Measurement] | None = None
+    """The last single picture, if it was sound. It becomes an anchor if the next matches nothing else."""
+
+
+class Untied(NamedTuple):
+    """Steady on a provisional anchor, whose place in the reference is not known."""
+
+    track: Track
+    reason: str
+    back_off: BackOff
+
+
+class Lost(NamedTuple):
+    reason: str
+    track: Track | None = None
+    """As it was last held."""
+    back_off: BackOff = BackOff()
+    unmatched_s: float = 0.0
+    """For how long a clear view has matched nothing."""
+
+
+State = Initialising | Tracking | Untied | Lost
