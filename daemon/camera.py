@@ -65,6 +65,7 @@ class Camera:
         if known := self.epoch.size if self.epoch else named and named.view and named.view.size:
             _ = lens and lens(known), self.epoch and carrying.placed(zones, site.zones.reference_id, self.epoch)
         self.site, self.zones, self.named_id = site, zones, picture_id(named.encoded or b"") if named else None
+        self.zone_names = tuple(zone.name for zone in zones)
         self.tracker.configure(site, lens)
         if named and self.epoch is None:
             self.begin(*self.new_epoch(named, "site_file"))

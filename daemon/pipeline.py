@@ -44,9 +44,8 @@ class Pipeline:
         estimate = camera.estimate(frame)
         elapsed_s, zones = time.perf_counter() - started_s, camera.zone_fields(frame, estimate)
         fields = self._maker.fields(camera.site, frame, estimate, camera.epoch, zones, elapsed_s)
-        result = Result(
-            frame, estimate, fields, camera.epoch, camera.tracker.overlays(frame.view) if frame.view else None
-        )
+        overlays = camera.tracker.overlays(frame.view) if frame.view else None
+        result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names)
         if not frame.late:
             self.latest = result
             self.events += self._detector.events(result, camera.site)

@@ -73,6 +73,8 @@ class Result:
     epoch: Epoch | None
     overlays: Callable[[], Array] | None
     """Gives a small mask that is nonzero on the frame's captions, and on whatever else is on the sensor."""
+    site: Site
+    zone_names: tuple[str, ...]
 
     @cached_property
     def json(self) -> str:

@@ -106,10 +106,10 @@ class Service:
             log.info("the camera's page is at http://%s", site.web.listen)
         history = History(site.state_folder)
         self.mqtt = MqttPublisher(site.mqtt, state, self.pipeline.broker_remembers, history) if site.mqtt else None
-        yield Recorder(history, state, self.mqtt)
+        yield Recorder(history, self.mqtt)
         if self.mqtt:
             yield self.mqtt
-        yield RectifiedArchive(state)
+        yield RectifiedArchive()
 
     def _health(self) -> Health:
         feed, mqtt = self.feed, self.mqtt

@@ -5,25 +5,35 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
 from framedrift.daemon.analysis import footage_camera
+from framedrift.daemon.camera import Camera
 from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.config.loading import load_for_footage, without_unset
-from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, RectifiedVideo
+from framedrift.daemon.config.site import Site, Zones
+from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, RectifiedVideo, check_new_folder
 from framedrift.daemon.outputs.output import Output
-from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, table_file
+from framedrift.daemon.outputs.rectify import Rectifier, shared_window
+from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, StatsCsv, Table, table_file
 from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
+from framedrift.daemon.sources.folder import Folder
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.sources.pictures import SUFFIXES
+from framedrift.daemon.sources.video import Video
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, replacing
+from framedrift.daemon.system.logs import silenced
+from framedrift.daemon.zones.shapes import masks_in_words
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import flawed
+from framedrift.models.runtime import OnnxModel
 
 _NOT_RESULTS = (*SUFFIXES, *VIDEO_FORMATS, ".xlsx", ".xls", ".ods", ".html")
 
@@ -62,45 +72,114 @@ class Summary(Output):
         return f"{frames} frame{'s' * (frames != 1)} in {seconds:.1f} s: {listed(self._statuses, why)}{drift}"
 
 
-def analyze(
-    source: Path, config: Path | None, output: Path | None, state: Path | None, reference: Path | None,
-    rectified: Path | None, border: str | None, masks: bool, tolerance_px: float | None,
-    include: tuple[str, ...], exclude: tuple[str, ...], force: bool,
-) -> None:  # fmt: skip
-    if (border or masks) and not rectified:
-        raise UserError("--border and --masks go with --rectified")
-    given = {
-        "rectified": {"border": border, "masks": masks or None},
-        "tracking": {"tolerance_px": tolerance_px},
-        "source": {"include": list(include) or None, "exclude": list(exclude) or None},
-        "reference": reference,
-    }
-    site = load_for_footage(config, without_unset(given) | {"state_dir": state})
-    footage, summary = open_footage(source, site.source), Summary(site.tracking.tolerance_px)
-    guard = OutputGuard([source, config, site.reference], force=force)
-    if output and output.suffix.lower() in _NOT_RESULTS:
-        raise UserError("--output takes the results as .jsonl or .csv; see also --rectified, and `framedrift report`")
-    with ExitStack() as stack:
-        camera = stack.enter_context(footage_camera(site, state))
-        resumed = state is not None and camera.resumed
-        outputs: list[Output] = [summary]
-        if rectified and rectified.suffix.lower() in VIDEO_FORMATS:
-            scratch = stack.enter_context(replacing(guard.allow(rectified, RectifiedVideo.wrote)))
-            video = RectifiedVideo(scratch, VIDEO_FORMATS[rectified.suffix.lower()], footage.fps, site.rectified)
-            outputs.append(stack.enter_context(closing(video)))
-        elif rectified:
-            outputs.append(RectifiedFolder(rectified, source, site.rectified))
-        if output and output != Path("-"):
-            kind = ResultsCsv if output.suffix.lower() == ".csv" else JsonLines
-            outputs.append(stack.enter_context(table_file(guard.allow(output, kind.wrote), kind, resumed=resumed)))
-        else:
-            outputs.append(JsonLines(sys.stdout))
-        results_on_screen = not output and sys.stdout.isatty()
+@dataclass(frozen=True)
+class Options:
+    source: Path
+    config: Path | None
+    output: Path | None
+    stats: Path | None
+    state: Path | None
+    reference: Path | None
+    rectified: Path | None
+    border: str | None
+    masks: bool
+    fps: float | None
+    keep_lost: bool
+    tolerance_px: float | None
+    include: tuple[str, ...]
+    exclude: tuple[str, ...]
+    force: bool
+
+    @property
+    def to_video(self) -> bool:
+        return self.rectified is not None and self.rectified.suffix.lower() in VIDEO_FORMATS
+
+    def check(self) -> None:
+        if (self.border or self.masks) and not self.rectified:
+            raise UserError("--border and --masks go with --rectified")
+        if (self.fps or self.keep_lost) and not self.to_video:
+            raise UserError("--fps and --keep-lost go with a --rectified video, such as steady.mp4")
+        if self.masks and self.to_video:
+            raise UserError("valid masks go with a folder of pictures, not a video; give --rectified a folder")
+        if self.output and self.output.suffix.lower() in _NOT_RESULTS:
+            raise UserError(
+                "--output takes the results as .jsonl or .csv; see also --rectified, and `framedrift report`"
+            )
+        if self.stats and self.stats.suffix.lower() in (*_NOT_RESULTS, ".json", ".jsonl"):
+            raise UserError("--stats writes a table, so its name should end in .csv")
+        if self.rectified and not self.to_video:
+            check_new_folder(self.rectified, self.source)
+
+    def site(self) -> Site:
+        given = {
+            "rectified": {"border": self.border, "masks": self.masks or None},
+            "tracking": {"tolerance_px": self.tolerance_px},
+            "source": {"include": list(self.include) or None, "exclude": list(self.exclude) or None},
+            "reference": self.reference,
+        }
+        return load_for_footage(self.config, without_unset(given) | {"state_dir": self.state})
+
+
+def _rectifier(camera: Camera, footage: Folder | Video) -> Rectifier:
+    """To crop to what all frames share, they are first tracked once by a camera that keeps nothing."""
+    options = camera.site.rectified
+    if options.border != "crop" or "crop" in options.model_fields_set:
+        return Rectifier(options)
+    trial = Camera(camera.site.model_copy(update={"zones": Zones()}), None, OnnxModel(camera.site.model))
+    if camera.epoch:
+        trial.take_up(camera.epoch, camera.tracker.snapshot)
+    with silenced():
+        window = shared_window(Pipeline(trial).pump(progress(footage, footage.count, "Finding the shared area"), ()))
+    if window is None and trial.epoch:
+        raise UserError("the frames share no area to crop to; use --border black, or --exclude those that point away")
+    return Rectifier(options, window)
+
+
+def _outputs(options: Options, camera: Camera, footage: Folder | Video) -> Iterator[AbstractContextManager[Output]]:
+    """Every name is checked before any file is begun."""
+    guard = OutputGuard([options.source, options.config, camera.site.reference], force=options.force)
+    tables: list[tuple[Path, type[Table]]] = [(options.stats, StatsCsv)] if options.stats else []
+    if options.output and options.output != Path("-"):
+        tables.append((options.output, ResultsCsv if options.output.suffix.lower() == ".csv" else JsonLines))
+    elif options.output or not options.stats:
+        yield nullcontext(JsonLines(sys.stdout))
+    for path, kind in tables:
+        guard.allow(path, kind.wrote)
+    if options.rectified and options.to_video:
+        named = guard.allow(options.rectified, RectifiedVideo.wrote)
+        yield _video(named, options.fps or footage.fps, _rectifier(camera, footage), keep_lost=options.keep_lost)
+    elif options.rectified:
+        yield nullcontext(RectifiedFolder(options.rectified, _rectifier(camera, footage), camera.site.rectified))
+    for path, kind in tables:
+        yield table_file(path, kind, resumed=camera.resumed)
+
+
+@contextmanager
+def _video(path: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> Iterator[Output]:
+    with (
+        replacing(path) as scratch,
+        closing(RectifiedVideo(scratch, path, fps, rectifier, keep_lost=keep_lost)) as video,
+    ):
+        yield video
+
+
+def analyze(options: Options) -> None:
+    options.check()
+    site = options.site()
+    footage, summary = open_footage(options.source, site.source), Summary(site.tracking.tolerance_px)
+    with footage_camera(site, options.state) as camera, ExitStack() as stack:
+        if options.stats and not camera.zones:
+            raise UserError("--stats needs zones: name them under `zones` in a file, and give that with --config")
+        outputs = [summary, *map(stack.enter_context, _outputs(options, camera, footage))]
+        on_screen = not (options.output or options.stats) and sys.stdout.isatty()
         try:
-            frames = footage if results_on_screen else progress(footage, footage.count, "Tracking")
-            for _ in Pipeline(camera).pump(frames, outputs):
+            for _ in Pipeline(camera).pump(
+                footage if on_screen else progress(footage, footage.count, "Tracking"), outputs
+            ):
                 pass
         except KeyboardInterrupt:
             click.echo(f"interrupted after {summary}", err=True)
             raise
-    click.echo(f"{summary}{f'; in order {footage.order}' if footage.order else ''}", err=True)
+    for line in masks_in_words(camera.zones):
+        click.echo(line, err=True)
+    click.echo(f"{summary}; in order {footage.order}" if footage.order else summary, err=True)

@@ -52,7 +52,19 @@ def demo(seconds: float | None, seed: int) -> None:
 @click.option("--reference", type=PATH, metavar="PICTURE", help="The picture that defines the coordinates.")
 @click.option("--rectified", type=PATH, help="Write steady pictures to this new folder, or to a video (.mp4, .mkv).")
 @click.option(
-    "--border", type=click.Choice(["replicate", "crop"]), help="What to do where a frame leaves the reference."
+    "--border",
+    type=click.Choice(["black", "replicate", "crop"]),
+    help="Where a frame leaves the reference: black (the default), its edge repeated, or cropped to what all share.",
+)
+@click.option(
+    "--fps",
+    type=click.FloatRange(0.01, 1000),
+    metavar="N",
+    help="Of a --rectified video. Default: the source's, or 10.",
+)
+@click.option("--keep-lost", is_flag=True, help="In a --rectified video, show each lost frame as a black card.")
+@click.option(
+    "--stats", type=PATH, metavar="FILE.csv", help="Write the zones' colour: a row for each picture and zone."
 )
 @click.option("--masks", is_flag=True, help="With a --rectified folder, also write masks of the valid pixels.")
 @click.option("--tolerance-px", type=float, metavar="N", help="The error that TRACKING allows. Default: 3.")
@@ -61,9 +73,9 @@ def demo(seconds: float | None, seed: int) -> None:
 @force
 def analyze(**arguments: Any) -> None:
     """Track a video file or a folder of pictures: one result a frame."""
-    from framedrift.daemon.cli.analyze import analyze
+    from framedrift.daemon.cli.analyze import Options, analyze
 
-    analyze(**arguments)
+    analyze(Options(**arguments))
 
 
 @framedrift.command()

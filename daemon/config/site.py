@@ -66,7 +66,7 @@ Globs = Annotated[list[str], BeforeValidator(_listed)]
 ZoneName = Annotated[str, Field(min_length=1, max_length=100)]
 Name = Annotated[str, AfterValidator(_name)]
 Listen = Annotated[str, AfterValidator(_listen)]
-Border = Literal["replicate", "crop"]
+Border = Literal["black", "replicate", "crop"]
 Pixel = Annotated[float, Field(ge=-1e5, le=1e5)]
 Polygon = Annotated[list[tuple[Pixel, Pixel]], Field(min_length=3, max_length=MAX_VERTICES)]
 
@@ -214,10 +214,15 @@ class Zones(Section):
 
 class Rectified(Section):
     folder: Path | None = key(None, "Where the daemon saves rectified pictures. Unset: it saves none.")
-    interval_s: float = key(600, "The time between them.", 0.1, 1e7)
+    interval_s: float = key(600, "The time between them. From a folder, every picture is saved.", 0.1, 1e7)
     max_megabytes: float = key(1000, "Past this size the oldest of them are deleted.", 0.01, 1e7)
-    border: Border = key("replicate", "What the frame does not cover is filled from its edge, or cropped away.")
-    crop: float = key(0.05, "With `crop`, the share cut from each side. It is fixed, so that pixels stay put.", 0, 0.4)
+    border: Border = key("black", "What the frame does not cover is black, filled from its edge, or cropped away.")
+    crop: float = key(
+        0.05,
+        "With `crop`, the share cut from each side. Unless this is set, `analyze` finds what all frames share.",
+        0,
+        0.4,
+    )
     masks: bool = key(False, "Also write a mask of the pixels that the frame covers.")
 
 

@@ -1,10 +1,12 @@
-"""Rectified footage from `analyze`: a folder of pictures or a video."""
+"""Rectified footage from `analyze`: a folder of pictures, or a video."""
 
 from __future__ import annotations
 
+import io
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -13,83 +15,116 @@ import numpy as np
 from framedrift.daemon.config.site import Rectified
 from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.outputs.output import Output
-from framedrift.daemon.outputs.rectify import rectified, rectified_size
+from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.video import open_file
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.image.pyramid import resized
 
 VIDEO_FORMATS = {".mp4": "mp4", ".mkv": "matroska", ".mov": "mov", ".avi": "avi"}
 _MARK = "Rectified by framedrift"
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
+_MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
+"""What phones' H.264 decoders take."""
+_BT601 = {"colorspace": "bt470bg", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
+"""OpenCV converts by this matrix. Untold, players would assume another for large pictures, and shift the greens."""
+
+
+def check_new_folder(folder: Path, source: Path) -> None:
+    one, other = folder.resolve(), source.resolve()
+    if source.is_dir() and (one.is_relative_to(other) or other.is_relative_to(one)):
+        raise UserError(f"--rectified {folder} overlaps the originals in {source}; choose a folder beside them")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(
+            f"--rectified {folder} is not an empty folder; choose a new one, so that nothing is overwritten"
+        )
 
 
 class RectifiedFolder(Output):
     """Pictures keep their names. A lost frame has no file."""
 
-    def __init__(self, folder: Path, source: Path, options: Rectified) -> None:
-        one, other = folder.resolve(), source.resolve()
-        if source.is_dir() and (one.is_relative_to(other) or other.is_relative_to(one)):
-            raise UserError(f"--rectified {folder} overlaps the originals in {source}; choose a folder beside them")
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise UserError(
-                f"--rectified {folder} is not an empty folder; choose a new one, so that nothing is overwritten"
-            )
-        self._folder, self._options = folder, options
+    def __init__(self, folder: Path, rectifier: Rectifier, options: Rectified) -> None:
+        self._folder, self._rectifier, self._options = folder, rectifier, options
 
     def result(self, result: Result) -> None:
-        picture_files.write(
-            result, self._folder, result.frame.file or f"frame_{result.fields['seq']:06d}.jpg", self._options
-        )
+        name = result.frame.file or f"frame_{result.fields['seq']:06d}.jpg"
+        picture_files.write(result, self._folder, name, self._rectifier, self._options)
+
+
+class _VideoFile(io.FileIO):
+    """It keeps a failed write from FFmpeg, which crashes on closing a file after one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            left = memoryview(data)
+            while left and not self.failure:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
 
 
 class RectifiedVideo(Output):
-    """One frame for each result. A lost frame is black, and says so."""
+    """H.264 that browsers and phones play."""
 
-    def __init__(self, path: Path, container_format: str, fps: float, options: Rectified) -> None:
-        if options.masks:
-            raise UserError("valid masks go with a folder of pictures, not a video; give --rectified a folder")
-        self._file = path.open("wb", buffering=0)  # FFmpeg's own file layer crashes on closing a file on a full disk
-        self._container = av.open(self._file, "w", format=container_format)
+    def __init__(self, path: Path, named: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> None:
+        """It is written to `path`, and will be `named`. A lost frame is left out, or is black and says so."""
+        self._named, self._rectifier, self._keep_lost = named, rectifier, keep_lost
+        self._file, kind = _VideoFile(str(path), "w"), VIDEO_FORMATS[named.suffix.lower()]
+        # The index goes first, so that a browser can start before the whole file has come. FFmpeg rereads it by name.
+        options = {"movflags": "faststart"} if kind in ("mp4", "mov") and path.is_file() else {}
+        self._container = av.open(self._file, "w", format=kind, container_options=options)
         self._container.metadata["comment"] = _MARK
-        self._rate, self._options = Fraction(fps).limit_denominator(1001), options
+        self._rate = Fraction(fps).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
-        self._waiting = 0
+        self._waiting: list[str | None] = []
         self._size: Size = 0, 0
 
+    def _start(self, reference: Size) -> av.VideoStream:
+        width, height = self._rectifier.window(reference).size
+        scale = min(1, (_MOST_PIXELS / width / height) ** 0.5, _LONGEST_PX / max(width, height))
+        self._size = int(scale * width / 2) * 2, int(scale * height / 2) * 2  # even, as H.264 needs
+        stream = self._container.add_stream("libx264", self._rate, {"crf": "18", "preset": "superfast", **_BT601})
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *self._size, "yuv420p"
+        encoder.thread_type, encoder.thread_count = "FRAME", _ENCODER_THREADS
+        return stream
+
     def result(self, result: Result) -> None:
-        if self._stream is None and result.epoch:
-            width, height = rectified_size(result.epoch.size, self._options)
-            self._size = width - width % 2, height - height % 2  # as H.264 needs
-            self._stream = self._container.add_stream("libx264", self._rate, {"crf": "18", "preset": "superfast"})
-            encoder = self._stream.codec_context
-            encoder.width, encoder.height, encoder.pix_fmt = *self._size, "yuv420p"
-            encoder.thread_type, encoder.thread_count = "FRAME", _ENCODER_THREADS
-        if self._stream is None:
-            self._waiting += 1
+        picture = self._rectifier.picture(result)
+        self._waiting += [result.estimate.reason] * (picture is None and self._keep_lost)
+        if result.epoch is None:
             return
-        for _ in range(self._waiting):
-            self._encode(self._card("no_anchor"))
-        picture, self._waiting = rectified(result, self._options), 0
-        self._encode(
-            self._card(result.estimate.reason) if picture is None else picture[: self._size[1], : self._size[0]]
-        )
+        self._stream = self._stream or self._start(result.epoch.size)
+        while self._waiting:
+            self._encode(self._card(self._waiting.pop(0)))
+        if picture is not None:
+            fits = picture.shape[1] - self._size[0] < 2
+            self._encode(picture[: self._size[1], : self._size[0]] if fits else resized(picture, self._size))
 
     def _card(self, reason: str | None) -> Array:
         card, scale = np.zeros((self._size[1], self._size[0], 3), np.uint8), self._size[0] / 800
-        return cv2.putText(
-            card, f"TRACK_LOST: {reason}", (10, len(card) // 2), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255)
-        )
+        words, place = f"TRACK_LOST: {reason}", (10, len(card) // 2)
+        return cv2.putText(card, words, place, cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255))
 
     def _encode(self, picture: Array) -> None:
         assert self._stream
         planes: Array = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)  # faster than leaving it to FFmpeg
         self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+        self._check()
+
+    def _check(self) -> None:
+        if failure := self._file.failure:
+            raise OSError(failure.errno, failure.strerror, str(self._named))
 
     def close(self) -> None:
         with self._file, self._container:
             if self._stream:
                 self._container.mux(self._stream.encode())
+        self._check()
 
     @staticmethod
     def wrote(path: Path) -> bool:

@@ -53,6 +53,7 @@ class MqttPublisher(Output):
         self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
         self._password = options.secret()
         self._published: Result | None = None
+        self._measured_at_s = -math.inf
         self.states_sent = self.states_acknowledged = self.dropped = 0
         self._connect()
 
@@ -133,6 +134,7 @@ class MqttPublisher(Output):
             self._unsent.popleft()
         if self.live and len(self._unsent) < _MAX_UNSENT:
             self._published = result
+            self._measured_at_s = result.frame.clock_s if result.fields["zone_stats"] else self._measured_at_s
             self._unsent.append(self._publish("result", result.json, qos=int(result.frame.encoded is not None)))
         else:
             self.dropped += 1
@@ -140,6 +142,9 @@ class MqttPublisher(Output):
     def _differs(self, result: Result) -> bool:
         last = self._published
         if last is None or _gist(last) != _gist(result) or last.estimate.flags != result.estimate.flags:
+            return True
+        overdue = result.frame.clock_s - self._measured_at_s >= result.site.zones.stats_interval_s
+        if result.fields["zone_stats"] and (overdue or result.frame.file):
             return True
         before, now = last.estimate.H, result.estimate.H
         size, least_px = result.estimate.size, self._options.change_px

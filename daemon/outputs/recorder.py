@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from framedrift.daemon.outputs.mqtt import MqttPublisher
-from framedrift.daemon.outputs.output import Output, StateReader
+from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.state.history import History
 
@@ -20,9 +20,9 @@ Done = Callable[[], None]
 
 
 class Recorder(Output):
-    def __init__(self, history: History, state: StateReader, mqtt: MqttPublisher | None) -> None:
-        self._history, self._state, self._mqtt = history, state, mqtt
-        self._recorded_at_s = self._committed_at_s = -math.inf
+    def __init__(self, history: History, mqtt: MqttPublisher | None) -> None:
+        self._history, self._mqtt = history, mqtt
+        self._recorded_at_s = self._committed_at_s = self._measured_at_s = -math.inf
         self._reason: str | None = None
         self._unconfirmed: deque[tuple[int, str, bool, Done | None]] = deque()
         """Results that await proof of delivery, each with the number of states sent before it, or -1 if unsent."""
@@ -31,7 +31,12 @@ class Recorder(Output):
 
     def result(self, result: Result) -> None:
         frame, changed = result.frame, result.estimate.reason != self._reason
-        wait_s = self._state().site.history.interval_s * (_CHANGE_SHARE if changed else 1)
+        wait_s = result.site.history.interval_s * (_CHANGE_SHARE if changed else 1)
+        measured = result.fields["zone_stats"]
+        if measured:  # on video, the result that is kept is one whose zones were measured
+            self._measured_at_s, wait_s = frame.clock_s, wait_s * (result.site.zones.stats_interval_s < wait_s)
+        elif not changed and frame.clock_s - self._measured_at_s < result.site.zones.stats_interval_s <= wait_s:
+            return
         if frame.clock_s - self._recorded_at_s < wait_s and not frame.file and frame.problem != "stopped":
             return
         self._recorded_at_s, self._reason = frame.clock_s, result.estimate.reason

@@ -1,6 +1,9 @@
-"""A frame redrawn in the reference's coordinates."""
+"""A frame redrawn in the reference's coordinates. By default it shows no pixel that the scene did not give."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -8,32 +11,95 @@ import numpy as np
 from framedrift.daemon.config.site import Rectified
 from framedrift.daemon.results import Result
 from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.geometry.resampling import resampled
+from framedrift.estimators.geometry.warp import Warp
+from framedrift.estimators.image.pyramid import fitted
+
+_SHARED_PX = 640
+"""The long side of the picture on which the area that frames share is worked out."""
+_EDGE_STEPS = 32
 
 
-def rectified_size(reference: Size, options: Rectified) -> Size:
-    cut = options.crop if options.border == "crop" else 0
-    return reference[0] - 2 * round(cut * reference[0]), reference[1] - 2 * round(cut * reference[1])
+class Window(NamedTuple):
+    """The part of the reference that rectified pictures show."""
+
+    left: int
+    top: int
+    size: Size
+
+    @classmethod
+    def of(cls, reference: Size, options: Rectified) -> Window:
+        left, top = (round(options.crop * side) * (options.border == "crop") for side in reference)
+        return cls(left, top, (reference[0] - 2 * left, reference[1] - 2 * top))
 
 
-def _resampled(result: Result, picture: Array, options: Rectified, border: int) -> Array:
-    assert result.epoch and result.estimate.warp
-    size, warp = rectified_size(result.epoch.size, options), result.estimate.warp
-    inset = (np.array(result.epoch.size) - size) / 2
-    return resampled(picture, lambda points: warp.from_reference(points + inset), size, border)
+class Rectifier:
+    def __init__(self, options: Rectified, window: Window | None = None) -> None:
+        """By default the `window` is fixed by the options, so that pixels stay put from one run to the next."""
+        self._options, self._window = options, window
+
+    def window(self, reference: Size) -> Window:
+        return self._window or Window.of(reference, self._options)
+
+    def _through(self, warp: Warp, picture: Array, border: int) -> Array:
+        window = self.window(warp.reference.size)
+        return resampled(picture, lambda points: warp.from_reference(points + window[:2]), window.size, border)
+
+    def _shown(self, result: Result) -> Array:
+        """255 on the frame's pixels that show the scene."""
+        assert result.overlays and result.estimate.size
+        return cv2.resize(cv2.bitwise_not(result.overlays()), result.estimate.size, interpolation=cv2.INTER_NEAREST)
+
+    def picture(self, result: Result, stored: Array | None = None) -> Array | None:
+        """The frame in BGR, or its `stored` form; None for a lost frame, which is never passed off as rectified."""
+        warp, view = result.estimate.warp, result.frame.view
+        if warp is None or view is None or result.overlays is None:
+            return None
+        picture = view.colour(view.size) if stored is None else stored
+        if self._options.border == "replicate":
+            return self._through(warp, picture, cv2.BORDER_REPLICATE)
+        if result.overlays().any():
+            picture = cv2.copyTo(picture, self._shown(result), np.zeros_like(picture))
+        return self._through(warp, picture, cv2.BORDER_CONSTANT)
+
+    def valid(self, result: Result) -> Array:
+        """255 where the rectified picture shows the scene, 0 where it is filled in or under a caption."""
+        assert result.estimate.warp
+        seen = self._through(result.estimate.warp, self._shown(result), cv2.BORDER_CONSTANT)
+        return cv2.threshold(seen, 240, 255, cv2.THRESH_BINARY)[1]
 
 
-def rectified(result: Result, options: Rectified, picture: Array | None = None) -> Array | None:
-    """The frame in BGR, or this `picture` of it; None for a lost frame, which is never passed off as rectified."""
-    if result.estimate.reason or result.frame.view is None:
+def shared_window(results: Iterable[Result]) -> Window | None:
+    """The largest rectangle of the reference that every tracked frame covers, clear of captions along its edges."""
+    shared, reference = None, (0, 0)
+    for result in results:
+        if (warp := result.estimate.warp) is None or result.overlays is None:
+            continue
+        if shared is None:
+            reference = warp.reference.size
+            shared = np.ones(fitted(reference, _SHARED_PX)[::-1], np.uint8)
+        # A banner covers whole rows at the top or the bottom. Other captions stay in, and are blanked.
+        open_rows = np.flatnonzero((result.overlays() == 0).mean(1) > 0.05)
+        top, bottom = (open_rows[[0, -1]] + [0, 1]) / len(result.overlays()) * warp.frame.size[1] - [0, 1]
+        box = np.array([[0, top], [warp.frame.size[0] - 1, top], [warp.frame.size[0] - 1, bottom], [0, bottom]])
+        edge = np.linspace(box, np.roll(box, -1, 0), _EDGE_STEPS, endpoint=False, axis=1).reshape(-1, 2)
+        outline = (warp.to_reference(edge) + 0.5) * size_of(shared) / reference - 0.5
+        shared &= cv2.fillPoly(np.zeros_like(shared), [np.rint(16 * outline).astype(np.int32)], (1,), shift=4)
+    if shared is None or not (shared := cv2.erode(shared, np.ones((3, 3)))).any():
         return None
-    picture = result.frame.view.colour(result.frame.view.size) if picture is None else picture
-    return _resampled(
-        result, picture, options, cv2.BORDER_REPLICATE if options.border == "replicate" else cv2.BORDER_CONSTANT
-    )
+    first, last = np.reshape(_largest_rectangle(shared), (2, 2)) * reference / size_of(shared)
+    first, last = np.ceil(first).astype(int), np.floor(last).astype(int)
+    return Window(int(first[0]), int(first[1]), (int(last[0] - first[0]), int(last[1] - first[1])))
 
 
-def valid_mask(result: Result, options: Rectified) -> Array:
-    """255 where the rectified picture shows the frame, 0 where it is filled in."""
-    assert result.estimate.size
-    return _resampled(result, np.full(result.estimate.size[::-1], 255, np.uint8), options, cv2.BORDER_CONSTANT)
+def _largest_rectangle(inside: Array) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom, within a shape that each row crosses once."""
+    lefts = np.where(inside.any(1), inside.argmax(1), inside.shape[1])
+    rights, best = inside.shape[1] - inside[:, ::-1].argmax(1), (0, (0, 0, 0, 0))
+    for top in range(len(inside)):
+        left, right = np.maximum.accumulate(lefts[top:]), np.minimum.accumulate(rights[top:])
+        areas = (right - left) * np.arange(1, len(left) + 1)
+        at = int(areas.argmax())
+        best = max(best, (int(areas[at]), (int(left[at]), top, int(right[at]), top + at + 1)))
+    return best[1]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import select
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,7 +22,8 @@ _MAX_CLIENTS = 16
 
 @dataclass(frozen=True)
 class Reply:
-    body: bytes
+    body: bytes | Generator[bytes, None, None]
+    """A generator is sent part by part, for as long as the client stays."""
     content_type: str = "text/plain; charset=utf-8"
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
@@ -73,15 +76,22 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         reply = self.server.respond(self.path.partition("?")[0], self.headers)
         self.send_response(reply.status)
-        fixed = {
-            "Content-Type": reply.content_type,
-            "Content-Length": str(len(reply.body)),
-            "Cache-Control": "no-store",
-        }
+        length = {"Content-Length": str(len(reply.body))} if isinstance(reply.body, bytes) else {}
+        fixed = {"Content-Type": reply.content_type, "Cache-Control": "no-store", **length}
         for name, value in (fixed | reply.headers).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(reply.body)
+        if isinstance(reply.body, bytes):
+            self.wfile.write(reply.body)
+            return
+        # With a small buffer, a slow client misses frames rather than being sent old ones.
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 1 << 14)
+        with closing(reply.body) as parts:
+            for part in parts:
+                self.wfile.write(part)
+                gone, room, _ = select.select([self.connection], [self.connection], [], self.timeout)
+                if not room or (gone and not self.connection.recv(1 << 10)):
+                    return
 
     def log_message(self, format: str, *args: Any) -> None:
         """Requests are not worth a line of the journal."""

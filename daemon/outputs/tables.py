@@ -16,6 +16,7 @@ from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.system.files import beginning, replacing
 from framedrift.daemon.system.logs import log
+from framedrift.daemon.zones.measuring import usable
 from framedrift.estimators.tracking.estimate import SIGNALS
 
 _PLAIN = (
@@ -30,7 +31,11 @@ _FIRST_COLUMNS = (
 )  # fmt: skip
 """Every release begins its rows with these, since programs may count columns."""
 _LATER_PLAIN = ("date", "picture_id")
-COLUMNS = (*_FIRST_COLUMNS, *_LATER_PLAIN)
+_ANGLES = ("pan_deg", "tilt_deg")
+NESTED_COLUMNS = ("warp", "zone_error_px", "zone_in_view", "zone_stats")
+"""Each holds JSON, as `zones` does."""
+COLUMNS = (*_FIRST_COLUMNS, *_LATER_PLAIN, *(f"drift_{name}" for name in _ANGLES), *NESTED_COLUMNS)
+_STATS = ("r", "g", "b", "gcc", "pixels", "fixed_gcc")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 csv.field_size_limit(min(sys.maxsize, 1 << 30))  # 200 zones of 500 corners make a cell of two megabytes
@@ -128,7 +133,44 @@ class ResultsCsv(CsvTable):
             *(fields["reference_size"] or (None, None)),
             to_json(fields["zones"]) if fields["zones"] else None,
             *(fields[name] for name in _LATER_PLAIN),
+            *((fields["drift"] or {}).get(name) for name in _ANGLES),
+            *(to_json(fields[name]) if fields[name] else None for name in NESTED_COLUMNS),
         ]
+
+
+class StatsCsv(CsvTable):
+    """One row for each picture and zone. Of a video, those frames whose zones were measured."""
+
+    columns = (
+        "time",
+        "file",
+        "zone",
+        "status",
+        "error_px",
+        "in_view",
+        *_STATS,
+        "usable",
+        "reason",
+        "date",
+        "pts",
+        "reference_id",
+        "picture_id",
+    )
+    least_columns = len(columns)
+
+    def _rows(self, result: Result) -> Iterator[Iterable[Any]]:
+        fields, site = result.fields, result.site
+        if result.frame.file is None and not fields["zone_stats"]:
+            return
+        for name in result.zone_names:
+            error_px, in_view, stats = ((fields[field] or {}).get(name) for field in NESTED_COLUMNS[1:])
+            reason = fields["reason"] or ("other_reference" if fields["zones"] is None else None)
+            yield [
+                fields["time"], fields["file"], name, fields["status"], error_px, in_view,
+                *((stats or {}).get(each) for each in _STATS),
+                "TRUE" if usable(stats, error_px, in_view, site.tracking.tolerance_px) else "FALSE",
+                reason, *(fields[each] for each in ("date", "pts", "reference_id", "picture_id")),
+            ]  # fmt: skip
 
 
 def _text(path: Path, mode: str) -> TextIO:

@@ -14,8 +14,9 @@ from typing import Any
 
 from framedrift.daemon.config import site
 from framedrift.daemon.config.address import is_loopback
+from framedrift.daemon.outputs.live_stream import LiveStream
 from framedrift.daemon.outputs.output import Output, StateReader
-from framedrift.daemon.outputs.rectify import rectified
+from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Result, to_json
 from framedrift.daemon.sources.pictures import as_jpeg, decode
@@ -43,6 +44,7 @@ class CameraPage(Output):
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s = 0.5
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
+        self._stream = LiveStream()
         self._server = Server(options.listen, "web.listen", self._respond)
 
     def reloaded(self) -> None:
@@ -50,6 +52,7 @@ class CameraPage(Output):
 
     def result(self, result: Result) -> None:
         """Keeps the recent drift: finely at first, and more coarsely until it spans a day."""
+        self._stream.result(result)
         clock_s, drift = result.frame.clock_s, result.estimate.drift
         if not result.frame.late and (not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
@@ -83,6 +86,8 @@ class CameraPage(Output):
         if path in _STATIC:
             name, kind = _STATIC[path]
             return Reply((files("framedrift.daemon.outputs") / "static" / name).read_bytes(), f"{kind}; charset=utf-8")
+        if path == "/rectified.mjpg":
+            return self._stream.reply()
         if path == "/status.json":
             return Reply(to_json(self._status()).encode(), "application/json")
         if not re.fullmatch(r"/(rectified|frame|preview|reference|anchors/\d{1,9})\.jpg", path):
@@ -95,7 +100,7 @@ class CameraPage(Output):
         view: Pyramid | None = latest.frame.view if latest else None
         picture = None
         if name == "rectified" and latest:
-            picture = rectified(latest, settings.rectified)
+            picture = Rectifier(settings.rectified).picture(latest)
         elif name in ("frame", "preview") and view:
             picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX))
         elif name == "reference" and epoch:
@@ -124,4 +129,5 @@ class CameraPage(Output):
         }
 
     def close(self) -> None:
+        self._stream.close()
         self._server.close()

@@ -113,7 +113,7 @@ class Folder:
 
     def __init__(self, root: Path, options: Source) -> None:
         self._folder = folder = PictureFolder(root, options)
-        self._freezes = FreezeDetector(options.frozen_after_s)
+        self._frozen_after_s = options.frozen_after_s
         self.pictures = folder.arrange(folder.listing.scan())
         if not self.pictures:
             chosen = " that `include` and `exclude` allow" * bool(options.include or options.exclude)
@@ -133,8 +133,9 @@ class Folder:
         self.pictures = self.pictures[:: -(-self.count // most)]
 
     def __iter__(self) -> Iterator[Frame]:
+        freezes = FreezeDetector(self._frozen_after_s)
         for picture in self.pictures:
             frame, failure = self._folder.read(picture)
             if failure:
                 log.warning("%s: %s", frame.file, failure)
-            yield self._freezes.checked(self._folder.clocked(frame, picture.moment))
+            yield freezes.checked(self._folder.clocked(frame, picture.moment))

@@ -8,6 +8,8 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from urllib.parse import quote
 
@@ -68,6 +70,16 @@ def start(level: int = logging.INFO, **fields: str) -> None:
     log.setLevel(level)
     sys.excepthook = lambda *failure: log.critical("unexpected failure", exc_info=failure)
     threading.excepthook = lambda failure: log.critical("unexpected failure", exc_info=failure.exc_value)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial run of what will be done again."""
+    log.disabled = True
+    try:
+        yield
+    finally:
+        log.disabled = False
 
 
 def _stderr_is_journal() -> bool:

@@ -21,12 +21,18 @@ from framedrift.estimators.geometry.warp import Warp
 from framedrift.estimators.tracking.estimate import Estimate
 
 FIELDS = ("zones", "zone_error_px", "zone_in_view", "zone_stats")
+LEAST_IN_VIEW = 0.9
 _SAMPLES = 400
 """Spread over a zone, to tell the share of it in view."""
 _LONGEST_SIDE_PX = 48
 _SUBPIXEL_BITS = 4
 _RECHECK_S, _RECHECK_PX = 5.0, 1.5
 """On video, the share in view is worked out again after this long, or this much movement."""
+
+
+def usable(stats: dict[str, Any] | None, error_px: float | None, in_view: float | None, tolerance_px: float) -> bool:
+    """Whether a zone's measurement may stand in a summary."""
+    return bool(stats and error_px is not None and error_px <= tolerance_px and (in_view or 0) >= LEAST_IN_VIEW)
 
 
 class Patch(NamedTuple):

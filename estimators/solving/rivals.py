@@ -10,7 +10,7 @@ import numpy as np
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.solving import rigidity
-from framedrift.estimators.solving.registration import Registrar, Registration, TileSupport
+from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
 _SAME_PLACE_PX = 2.0
 """Of the small picture."""
@@ -23,6 +23,7 @@ _CLEAR_EVIDENCE, _UNIQUE_SHARE, _CLEAR_RATIO = 1.0, 0.04, 3.0
 _DISTINCT_SHARE, _EXPECTED_ODDS, _CLEAR_ODDS = 0.15, 1.5, 1.3
 """When each pose explains this much on its own, as with a thing and its reflection, their whole evidence decides."""
 _CLOSE_SECOND = 0.8
+_AT_REST_PX, _ALL_AROUND, _ON_SENSOR_SHARE = 0.3, 0.7, 0.3
 _MOST_ROUNDS = 8
 
 
@@ -52,6 +53,13 @@ def _firm_share(registrar: Registrar, each: Registration) -> float:
     return float(firm.dot(each.tiles.inliers) / firm.sum())
 
 
+def _rigidity(own: LandmarkSupport, other: LandmarkSupport) -> float:
+    """A cage or a bracket is rigid too. What stays put while the rest turns, all around it, is on the sensor."""
+    at_rest = own.fit.pose.warp.shift * own.landmarks.patches.px_per_unit < _AT_REST_PX
+    on_sensor = at_rest and other.fit.turning > 0.5 and other.span > _ALL_AROUND
+    return rigidity.score(own) * (_ON_SENSOR_SHARE if on_sensor else 1)
+
+
 def better(registrar: Registrar, held: Registration, rival: Registration | None) -> Registration | None:
     """The one test between two poses. None means that they explain the same things equally well: a conflict."""
     if rival is None:
@@ -70,7 +78,7 @@ def better(registrar: Registrar, held: Registration, rival: Registration | None)
     # They explain different parts of the picture, and the firmer part is the ground.
     held, rival = (each if each.landmarks else registrar.polished(each) for each in (held, rival))
     if held.landmarks and rival.landmarks:
-        scores = rigidity.score(held.landmarks), rigidity.score(rival.landmarks)
+        scores = _rigidity(held.landmarks, rival.landmarks), _rigidity(rival.landmarks, held.landmarks)
     else:
         scores = _firm_share(registrar, held), _firm_share(registrar, rival)
     winner = rival if scores[1] > scores[0] else held
