@@ -18,6 +18,7 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check --quiet .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 tools:
 	@sh tests/tools.sh
@@ -45,6 +46,7 @@ model: $(VENV)/.dev  ## Train, or resume, the network on PHOTOGRAPHS="folder ...
 
 benchmarks: $(VENV)/.peers tools  ## Accuracy and speed beside the peers
 	$(RUN) -m benchmarks.accuracy
+	$(RUN) -m benchmarks.accuracy --field
 	$(RUN) -m benchmarks.speed
 
 soak: $(VENV)/.dev tools  ## A million frames with faults injected

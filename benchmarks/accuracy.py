@@ -13,7 +13,7 @@ import click
 import cv2
 
 from benchmarks.peers import METHODS
-from benchmarks.scenarios import SCENARIOS, Truth, render
+from benchmarks.scenarios import FIELD, SCENARIOS, Truth, render
 from benchmarks.scoring import COLUMNS, Score, print_table
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage
@@ -53,7 +53,8 @@ def drifted(source: Path, seed: int) -> Clip:
 @click.command(help=__doc__)
 @click.argument("footage", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--method", "methods", multiple=True, type=click.Choice(list(METHODS)), help="Default: all.")
-@click.option("--scenario", "scenarios", multiple=True, type=click.Choice(list(SCENARIOS)), help="Default: all.")
+@click.option("--scenario", "scenarios", multiple=True, type=click.Choice([*SCENARIOS, *FIELD]))
+@click.option("--field", is_flag=True, help="The wide-lens scenarios in place of the pinhole ones.")
 @click.option(
     "--photograph", type=click.Path(exists=True, path_type=Path), help="A world in place of the generated farm."
 )
@@ -63,12 +64,13 @@ def main(
     footage: tuple[Path, ...],
     methods: tuple[str, ...],
     scenarios: tuple[str, ...],
+    field: bool,
     photograph: Path | None,
     frames: int,
     seed: int,
 ) -> None:
     clips = {path.name: drifted(path, seed) for path in footage} or {
-        name: simulated(name, seed, frames, photograph) for name in scenarios or SCENARIOS
+        name: simulated(name, seed, frames, photograph) for name in scenarios or (FIELD if field else SCENARIOS)
     }
     totals: dict[str, Score] = defaultdict(Score)
 

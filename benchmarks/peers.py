@@ -27,6 +27,9 @@ class Answer:
     error_px: float | None = None
     sure: bool = True
     flags: tuple[str, ...] = ()
+    warp: Callable[[Array], Array] | None = None
+    """From the frame's pixels to the reference's, if the method knows better than its homography."""
+    warp_error_px: float | None = None
 
 
 class Method(Protocol):
@@ -42,7 +45,8 @@ class Framedrift:
     def __call__(self, frame: Frame) -> Answer:
         found = self.pipeline.process(frame).estimate
         self.pipeline.events.clear()
-        return Answer(found.H, found.error_px, found.grade == "high" or found.confidence >= 0.9, found.flags)
+        sure = found.grade == "high" or found.confidence >= 0.9
+        return Answer(found.H, found.error_px, sure, found.flags, found.to_reference, found.warp_error_px)
 
 
 class Peer:

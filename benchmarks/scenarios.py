@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,8 @@ class Truth:
     flag: str | None = None
     excused: bool = False
     """Just after an upset, when either an answer or none will do."""
+    at_rest: Callable[[Array], Array] | None = None
+    """Through a wide lens no homography is the truth. This takes the frame's pixels to the reference's."""
 
 
 def _ramp(t: float, start: float, end: float) -> float:
@@ -68,15 +71,31 @@ SCENARIOS: dict[str, Callable[[SimulatedCamera, float], Conditions]] = {
 }
 
 
+WIDE_DEG = 105
+FIELD: dict[str, Callable[[SimulatedCamera, float], Conditions]] = {
+    "creep": lambda camera, t: _moved(camera, t, 0.025 * t, -0.01 * t, 0.5 * t),
+    "creep-knock": lambda camera, t: _moved(camera, t, *np.array([0.02, -0.015, -1.5]) * (t > 0.6)),
+    "growth": lambda camera, t: replace(_calm(camera, t), crop_px=(0, camera.size[0] / 64 * t)),
+    "breeze": lambda camera, t: replace(_calm(camera, t), crop_px=(camera.size[0] / 480 * math.sin(5 * t) ** 2, 0)),
+    "overlay": lambda camera, t: replace(_calm(camera, t), overlay=True, fog=0.8 * _ramp(t, 0.4, 0.7)),
+}
+"""Filmed through a wide lens, and scored at points."""
+
+
+def camera_for(name: str, size: Size, seed: int, world: Array | None = None) -> SimulatedCamera:
+    return SimulatedCamera(size, seed, world, WIDE_DEG * (name in FIELD))
+
+
 def shots(name: str, camera: SimulatedCamera, count: int) -> Iterator[tuple[Array, Truth]]:
     """BGR frames with their truth."""
     grace = 0
     for index in range(count):
-        now = SCENARIOS[name](camera, index / (count - 1))
+        now = (SCENARIOS | FIELD)[name](camera, index / (count - 1))
         visible = not now.covered and now.load < 1
         grace = max(0, grace - 1) if visible else FPS
         flag = "dirty_lens" if now.drops else "rolling_shutter" if now.bend_px else None
-        yield camera.shoot(now), Truth(now.pose, visible, flag, excused=bool(grace or flag))
+        at_rest = partial(camera.at_rest, now.pose) if name in FIELD else None
+        yield camera.shoot(now), Truth(now.pose, visible, flag, bool(grace or flag), at_rest)
 
 
 def render(
@@ -85,7 +104,7 @@ def render(
     truths = []
 
     def frames() -> Iterator[Array]:
-        for frame, truth in shots(name, SimulatedCamera(size, seed, world), count):
+        for frame, truth in shots(name, camera_for(name, size, seed, world), count):
             truths.append(truth)
             yield frame
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from benchmarks.peers import Answer
 from benchmarks.scenarios import Truth
 from framedrift.estimators.arrays import Size
-from framedrift.estimators.geometry.homography import IDENTITY, corners_px, distance
+from framedrift.estimators.geometry.homography import corners_px, lengths, project
 
 TOLERANCE_PX = 3.0
 _NOTICED_PX = 1.5
@@ -44,30 +45,33 @@ class Score:
 
     def add(self, answer: Answer, truth: Truth, size: Size) -> None:
         """Wrong is an answer out of tolerance that did not warn of it, or any answer with no scene in view."""
-        counts, found, outline = self.counts, answer.homography, corners_px(size)
-        due, drifted = truth.visible and not truth.excused, distance(truth.pose, IDENTITY, outline) > _NOTICED_PX
+        counts, found = self.counts, answer.homography
+        grid = np.stack(np.meshgrid(*(np.linspace(0, side - 1, 7) for side in size)), 2)
+        points = grid[1:-1, 1:-1].reshape(-1, 2) if truth.at_rest else corners_px(size)
+        true, grid = truth.at_rest or partial(project, truth.pose), grid.reshape(-1, 2)
+        due, drifted = truth.visible and not truth.excused, lengths(true(points) - points).mean() > _NOTICED_PX
         counts.update(
             frames=1,
             due=due,
-            drifted=due and drifted,
+            drifted=bool(due and drifted),
             flags_due=truth.flag is not None,
             flagged=truth.flag in answer.flags,
         )
         counts["false_flags"] += due and not {"dirty_lens", "rolling_shutter"}.isdisjoint(answer.flags)
         if found is None:
             return
-        error_px = distance(found, truth.pose, outline)
-        allowed_px = TOLERANCE_PX if answer.sure else max(TOLERANCE_PX, answer.error_px or 0)
+        warped = truth.at_rest and answer.warp
+        mapped, bound_px = warped or partial(project, found), answer.warp_error_px if warped else answer.error_px
+        error_px = float(lengths(mapped(points) - true(points)).mean())
+        allowed_px = TOLERANCE_PX if answer.sure else max(TOLERANCE_PX, bound_px or 0)
         counts["wrong"] += not (truth.visible and error_px <= allowed_px)
         if due:
-            counts.update(
-                held=error_px <= TOLERANCE_PX, recalled=drifted and distance(found, IDENTITY, outline) > _NOTICED_PX
-            )
+            noticed = lengths(mapped(points) - points).mean() > _NOTICED_PX
+            counts.update(held=error_px <= TOLERANCE_PX, recalled=bool(drifted and noticed))
             self.errors_px.append(error_px)
-            self.bounds_px += [] if answer.error_px is None else [answer.error_px]
+            self.bounds_px += [] if bound_px is None else [bound_px]
             # What a static point still moves after correction, over a grid that fills the frame.
-            grid = np.stack(np.meshgrid(*(np.linspace(0, side - 1, 7) for side in size)), 2).reshape(-1, 2)
-            self.flows_px.append(distance(found, truth.pose, grid))
+            self.flows_px.append(float(lengths(mapped(grid) - true(grid)).mean()))
 
     def share(self, part: str, whole: str) -> float:
         return self.counts[part] / max(1, self.counts[whole])

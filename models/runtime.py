@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.matching.cells import CELLS, SIDE_PX
+from framedrift.estimators.image.cells import CELLS, SIDE_PX
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 log = logging.getLogger("framedrift")

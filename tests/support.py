@@ -8,11 +8,17 @@ from functools import cache
 import cv2
 import numpy as np
 
+import framedrift
 from benchmarks.rig import FRAMEDRIFT
+from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.state.store import Store
 from framedrift.estimators.geometry.homography import corners_px, distance
+from framedrift.estimators.geometry.pose import Pose
+from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 
 SIZE = 640, 360
@@ -42,6 +48,27 @@ def frame(clock_s, *arguments, **conditions):
 
 def site(**sections):
     return load_for_footage(None, sections)
+
+
+def started(first=None, **sections):
+    """A tracker whose reference is `first`."""
+    tracker = framedrift.Tracker(settings=sections)
+    assert tracker.update(shot() if first is None else first, 0).status == "TRACKING"
+    return tracker
+
+
+def adopt(loop, picture, from_reference, error):
+    """Give a TrackingLoop one more anchor, whose tie is in units."""
+    tie = Pose.roughly(RayWarp(from_reference), error, picture.size)
+    loop.snapshot = loop.with_anchor(loop.job(picture, 0, loop.map), "age", tie)
+
+
+def pipeline(folder=None, **sections):
+    """What the daemon runs, with its store in `folder`."""
+    store = folder and Store(folder)
+    if store:
+        store.mend()
+    return Pipeline(Camera(site(state_dir=folder, **sections), store, None))
 
 
 def error_px(found, truth, size=SIZE):

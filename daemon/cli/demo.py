@@ -26,9 +26,12 @@ from framedrift.daemon.outputs.broker import client_for
 from framedrift.daemon.service import Service
 from framedrift.daemon.simulator.story import Story
 from framedrift.daemon.system.errors import UserError
-from framedrift.estimators.geometry.homography import corners_px, distance
+from framedrift.estimators.geometry.homography import lengths
+from framedrift.estimators.geometry.warp import Warp
 
 _COLOURS = {"TRACKING": "green", "DEGRADED": "yellow", "TRACK_LOST": "red"}
+_PLACES = np.array([[x, y] for x in (0.1, 0.5, 0.9) for y in (0.1, 0.5, 0.9)])
+"""Where the true error is taken, as shares of the picture."""
 _HEADING = f"{'time':>6}  {'status':19} {'drift':>8} {'bound':>8} {'true error':>10}  on the farm"
 
 
@@ -82,8 +85,13 @@ class Viewer:
         chapter, truth = self._story.truths[result["pts"]]
         figures = f"{'-':>8} {'-':>8} {'-':>10}"
         if result["H"]:
-            error_px = distance(np.array(result["H"]), truth, corners_px(tuple(result["size"])))
-            figures = f"{result['drift']['max_px']:5.1f} px {result['error_px']:5.2f} px {error_px:7.2f} px"
+            points = np.array(result["size"]) * _PLACES
+            error_px = lengths(
+                Warp.from_result(result).to_reference(points) - self._story.camera.at_rest(truth, points)
+            )
+            figures = (
+                f"{result['drift']['max_px']:5.1f} px {result['warp']['error_px']:5.2f} px {error_px.mean():7.2f} px"
+            )
         status = f"{result['status']} {result['reason'] or ''}"
         return Text.assemble(
             f"{result['pts']:5.1f}s  ", (f"{status:19}", _COLOURS[result["status"]]), f" {figures}  {chapter}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,9 +12,10 @@ import numpy as np
 
 from framedrift.daemon.simulator.farm import farm, noise
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import IDENTITY, in_pixels, rotation, size_of, translation
+from framedrift.estimators.geometry.homography import IDENTITY, in_pixels, project, rotation, size_of, translation
 
 WORLD_MARGIN = 1.4
+_CROP_TOP = 0.52
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,10 @@ class Conditions:
     """Strengths run from 0 to 1, unless they are in pixels."""
 
     pose: Array = field(default_factory=IDENTITY.copy)
-    """The truth: from this frame's pixels to those of the camera at rest."""
+    """The truth: from this frame's pixels to those of the camera at rest, both as a pinhole would show them."""
     wind_px: float = 0.0
+    crop_px: tuple[float, float] = (0.0, 0.0)
+    """How far the whole crop has leant to the right and grown upwards. The top of the picture is firm."""
     shadow: float = 0.0
     exposure: float = 1.0
     fog: float = 0.0
@@ -32,14 +37,20 @@ class Conditions:
     covered: bool = False
     bend_px: float = 0.0
     caption: str | None = None
+    overlay: bool = False
+    """An intrusion zone's outline and a watermark, across the middle of the picture."""
     grain: float = 2.0
 
 
 class SimulatedCamera:
-    def __init__(self, size: Size, seed: int = 0, world: Array | None = None) -> None:
-        """`world` is a BGR picture of any size, by default a generated farm."""
+    def __init__(self, size: Size, seed: int = 0, world: Array | None = None, wide_deg: float = 0) -> None:
+        """`world` is a BGR picture of any size, by default a generated farm.
+
+        `wide_deg` is the field of view of an equidistant lens, which is not the tracker's model. Zero is a pinhole.
+        """
         self.size, self._rng, self._seed = size, np.random.default_rng(seed), seed
-        self.focal = self._rng.uniform(1.6, 3.6)
+        self._half_field, narrow = math.radians(wide_deg) / 2, self._rng.uniform(1.6, 3.6)
+        self.focal = 1 / math.tan(self._half_field) if wide_deg else narrow
         self.world_size = (
             size[0] + 2 * round(size[0] * (WORLD_MARGIN - 1) / 2),
             size[1] + 2 * round(size[1] * (WORLD_MARGIN - 1) / 2),
@@ -51,6 +62,25 @@ class SimulatedCamera:
         """The pose of a camera that has turned about itself."""
         unit_px = max(self.size) / 2
         return in_pixels(rotation(pan_px / unit_px, tilt_px / unit_px, roll_deg, self.focal), self.size, self.size)
+
+    def _radially(self, points: Array, radius: Callable[[Array], Array]) -> Array:
+        if not self._half_field:
+            return points
+        centre, unit_px = (np.array(self.size) - 1) / 2, max(self.size) / 2
+        radii = np.maximum(np.linalg.norm(points - centre, axis=-1, keepdims=True) / unit_px, 1e-9)
+        return np.asarray(centre + (points - centre) * radius(radii) / radii, points.dtype)
+
+    def _straightened(self, points: Array) -> Array:
+        return self._radially(points, lambda radii: self.focal * np.tan(radii * self._half_field))
+
+    def at_rest(self, pose: Array, points: Array) -> Array:
+        """The truth, lens and all: where N x 2 pixels of a frame with this `pose` lay before the camera moved."""
+        straight = project(pose, self._straightened(points.astype(float)))
+        return self._radially(straight, lambda radii: np.arctan(radii / self.focal) / self._half_field)
+
+    @cached_property
+    def _straight_pixels(self) -> Array:
+        return self._straightened(self._pixels)
 
     @cached_property
     def world(self) -> Array:
@@ -80,7 +110,7 @@ class SimulatedCamera:
     def _geometry(self, now: Conditions) -> Array:
         inset = (np.array(self.world_size) - self.size) / 2
         to_world = translation(*inset) @ now.pose
-        if not (now.wind_px or now.bend_px):
+        if not (now.wind_px or now.bend_px or any(now.crop_px) or self._half_field):
             return cv2.warpPerspective(
                 self.world,
                 to_world,
@@ -88,13 +118,16 @@ class SimulatedCamera:
                 flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
                 borderMode=cv2.BORDER_REFLECT,
             )
-        where, phase = cv2.perspectiveTransform(self._pixels, to_world), 0.9 * self._shots
+        where, phase = cv2.perspectiveTransform(self._straight_pixels, to_world), 0.9 * self._shots
         across, down = self._pixels[0, :, 0] / self.size[0], self._pixels[:, :1, 1] / self.size[1]
         if now.wind_px:
             swaying = cv2.warpPerspective(
                 np.clip(6 * self._patches + 3, 0, 1), now.pose, self.size, flags=cv2.WARP_INVERSE_MAP
             )
             where[..., 0] += swaying * now.wind_px * (0.7 + 0.5 * np.sin(17 * across + 5 * down - phase))
+        if any(now.crop_px):
+            crop = np.clip((where[..., 1:] / self.world_size[1] - _CROP_TOP) * 40, 0, 1)
+            where = where + crop * np.array([-now.crop_px[0], now.crop_px[1]], np.float32)
         where[..., 0] += (now.bend_px * np.sin(12 * down + phase)).astype(np.float32)
         return cv2.remap(self.world, where, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
 
@@ -129,20 +162,19 @@ class SimulatedCamera:
         rows, x = self._rng.permutation(self.size[1]), self._rng.integers(64)
         grain = cv2.cvtColor(self._grain[rows, x : x + self.size[0]], cv2.COLOR_GRAY2BGR)
         frame = cv2.addWeighted(lit, now.exposure, grain, now.grain, 0, dtype=cv2.CV_8U)
-        scale = self.size[0] / 1500
         for place in ((0.02, 0.06), (0.6, 0.96)) if now.caption else ():
-            for colour, weight in (((0, 0, 0), 5), ((255, 255, 255), 2)):
-                origin = round(place[0] * self.size[0]), round(place[1] * self.size[1])
-                cv2.putText(
-                    frame,
-                    now.caption or "",
-                    origin,
-                    cv2.FONT_HERSHEY_SIMPLEX,
-                    scale,
-                    colour,
-                    max(1, round(weight * scale)),
-                )
+            _write(frame, now.caption or "", place, 1)
+        if now.overlay:
+            outline = np.array([[0.2, 0.35], [0.78, 0.3], [0.88, 0.85], [0.12, 0.8]]) * self.size
+            cv2.polylines(frame, [outline.astype(np.int32)], True, (0, 255, 255), max(1, self.size[0] // 400))
+            _write(frame, "FARMWATCH", (0.3, 0.6), 3)
         return frame
+
+
+def _write(frame: Array, text: str, place: tuple[float, float], size: float) -> None:
+    scale, origin = size * frame.shape[1] / 1500, (round(place[0] * frame.shape[1]), round(place[1] * frame.shape[0]))
+    for colour, weight in (((0, 0, 0), 5), ((255, 255, 255), 2)):
+        cv2.putText(frame, text, origin, cv2.FONT_HERSHEY_SIMPLEX, scale, colour, max(1, round(weight * scale)))
 
 
 def _filling(picture: Array, size: Size) -> Array:

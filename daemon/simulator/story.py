@@ -33,15 +33,13 @@ class Story:
     patience_s = 5.0
 
     def __init__(self, seed: int = 0, size: Size = (1280, 720)) -> None:
-        self._camera = SimulatedCamera(size, seed)
+        self.camera = SimulatedCamera(size, seed, wide_deg=100)
         self.truths: dict[float, tuple[str, Array]] = {}
         """What is happening and the true pose, by the `pts` of recent frames."""
 
     def _conditions(self, t: float) -> Conditions:
         creep_px, knocked = 12 * math.sin(math.pi * t / LENGTH_S), 8 <= t < 54
-        pose = self._camera.turn(
-            creep_px + 38 * knocked, 0.4 * creep_px - 14 * knocked, 0.02 * creep_px + 1.2 * knocked
-        )
+        pose = self.camera.turn(creep_px + 38 * knocked, 0.4 * creep_px - 14 * knocked, 0.02 * creep_px + 1.2 * knocked)
         return Conditions(
             pose,
             wind_px=3 * (4 <= t < 13),
@@ -61,4 +59,4 @@ class Story:
             chapter = next(words for start_s, words in reversed(CHAPTERS) if pts % LENGTH_S >= start_s)
             self.truths = dict([*self.truths.items(), (pts, (chapter, now.pose))][-100:])
             link.heard()
-            yield Frame(Pyramid.of(self._camera.shoot(now)), pts, datetime.now(timezone.utc), "arrival", pts)
+            yield Frame(Pyramid.of(self.camera.shoot(now)), pts, datetime.now(timezone.utc), "arrival", pts)

@@ -11,7 +11,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
-from framedrift.estimators.matching.cells import SIDE_PX
+from framedrift.estimators.image.cells import SIDE_PX
 
 SMALL_PX = 640
 THUMBNAIL_PX = 320

@@ -24,9 +24,9 @@ from framedrift.estimators.geometry.homography import (
     to_units,
     warped,
 )
+from framedrift.estimators.image.cells import CENTRES, SIDE_PX
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.matching.aggregates import aggregate
-from framedrift.estimators.matching.cells import CENTRES, SIDE_PX
 from framedrift.estimators.settings import EnsembleSettings
 from framedrift.estimators.solving.fit import reweighted
 

@@ -56,17 +56,17 @@ class Look(NamedTuple):
     """That turn: x, y and roll."""
 
 
-class History(NamedTuple):
+class Looks(NamedTuple):
     landmarks: Landmarks | None = None
     looks: tuple[Look, ...] = ()
 
-    def including(self, support: LandmarkSupport) -> History:
+    def including(self, support: LandmarkSupport) -> Looks:
         earlier = self.looks[1 - _LOOKS :] if support.landmarks is self.landmarks else ()
         fit, marks = support.fit, support.landmarks.patches
         turned = fit.residuals_px + fit.jacobian_px[:, :8].dot(_off_turn(support)).reshape(2, -1)
         turn_px = motion_of(fit.pose.warp.matrix)[:3] * marks.px_per_unit
         look = Look(np.array([fit.residuals_px, turned], np.float32), support.noise_px2, support.matched, turn_px)
-        return History(support.landmarks, (*earlier, look))
+        return Looks(support.landmarks, (*earlier, look))
 
     def steady_residuals_px(self) -> Array:
         """Each landmark's residual if it holds steady, as that of parallax does and that of wind does not; else 0."""
@@ -78,7 +78,7 @@ class History(NamedTuple):
 class Ground(NamedTuple):
     registration: Registration
     variances: Array
-    history: History
+    history: Looks
     settled: bool = True
 
 
@@ -139,7 +139,7 @@ class _Companies(NamedTuple):
 class _Window:
     """The looks of a history as arrays, and the turns that may explain them."""
 
-    def __init__(self, history: History, support: LandmarkSupport) -> None:
+    def __init__(self, history: Looks, support: LandmarkSupport) -> None:
         looks, lens, self._support = history.looks, support.fit.pose.warp.lens, support
         self.fitted, self.turned = np.array([look.residuals_px for look in looks]).transpose(1, 0, 2, 3)
         self.turns_px = np.array([look.turn_px for look in looks])
@@ -205,7 +205,7 @@ class _Window:
         return float(np.interp(np.median(changes[self._presence > 0]), _RESTLESS, (0, 1)))
 
 
-def _companies(history: History, support: LandmarkSupport) -> _Companies:
+def _companies(history: Looks, support: LandmarkSupport) -> _Companies:
     window = _Window(history, support)
     start = np.array([window.fitted, *[window.turned] * (_FINALISTS + 2)])
     variances = np.concatenate([window.variances(start[:2]), window.seeded()])
@@ -220,7 +220,7 @@ def _companies(history: History, support: LandmarkSupport) -> _Companies:
     return _Companies(scores, motions, variances, left, window.turns_px + steps)
 
 
-def on_firm_ground(registrar: Registrar, held: Registration, history: History) -> Ground:
+def on_firm_ground(registrar: Registrar, held: Registration, history: Looks) -> Ground:
     """`held`, unless another company is clearly firmer. A close second widens the bound to reach it."""
     support, variances = held.landmarks, registrar.variances
     if support is None:

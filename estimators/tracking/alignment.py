@@ -105,7 +105,7 @@ class _Pair:
             return "no_match"
         if (best := rivals.unrivalled(forth, coarse)) is None:
             return "conflict"
-        found: Registration = rigidity.on_firm_ground(forth, forth.polished(best), rigidity.History()).registration
+        found: Registration = rigidity.on_firm_ground(forth, forth.polished(best), rigidity.Looks()).registration
         # Patches of the softer picture are better found in the sharper one than the other way round.
         turned = found.landmarks and back.by_landmarks(found.pose.warp.inverse())
         if turned and turned.landmarks and found.landmarks and turned.landmarks.mismatch < found.landmarks.mismatch:

@@ -13,7 +13,7 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.mapping.audit import Audit
-from framedrift.estimators.solving.rigidity import History
+from framedrift.estimators.solving.rigidity import Looks
 from framedrift.estimators.tracking.fast_update import FastUpdate
 from framedrift.estimators.tracking.pacing import BackOff
 
@@ -39,7 +39,7 @@ class Track(NamedTuple):
     usual: Usual | None = None
     fast: FastUpdate | None = None
     fast_until_s: float = -math.inf
-    history: History = History()
+    history: Looks = Looks()
     look_at_s: float = -math.inf
     """When to look for firm ground again."""
     doubt: float = 0.0

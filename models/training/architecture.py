@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from framedrift.estimators.matching.cells import CELL_PX, CELLS, SIDE_PX
+from framedrift.estimators.image.cells import CELL_PX, CELLS, SIDE_PX
 
 REACH_CELLS = 5
 SPAN = 2 * REACH_CELLS + 1

@@ -11,7 +11,7 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from framedrift.estimators.matching.cells import SIDE_PX
+from framedrift.estimators.image.cells import SIDE_PX
 from framedrift.models.training.architecture import Matcher
 
 # The newest that onnxruntime 1.11, the last with a GPU wheel for the original Jetson Nano, can load.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.matching.cells import CENTRES, SIDE_PX
+from framedrift.estimators.image.cells import CENTRES, SIDE_PX
 from framedrift.models.training.weather import blobs, weathered
 
 SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * (SIDE_PX - 1)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from framedrift.estimators.matching.cells import CELL_PX, CENTRES, SIDE_PX
+from framedrift.estimators.image.cells import CELL_PX, CENTRES, SIDE_PX
 from framedrift.models.training.architecture import Matcher
 from framedrift.models.training.pairs import collage, load_photographs, make_batch
 

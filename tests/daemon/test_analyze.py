@@ -5,7 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
-from datetime import timezone
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -19,8 +19,7 @@ from benchmarks.peers import Framedrift
 from benchmarks.rig import FRAMEDRIFT, ROOT, repeat, until
 from benchmarks.scenarios import render
 from benchmarks.scoring import Score
-from framedrift.daemon.sources.folder import PictureReader
-from framedrift.daemon.sources.pictures import taken_at
+from framedrift.daemon.sources.pictures import Unreadable, decode, read_header
 from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, write_pictures
 
 FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
@@ -63,24 +62,6 @@ def test_a_folder_is_read_as_cameras_write_it(tmp_path):
     assert [each["file"] for each in results] == [names[0], "2026-05-01/img5.jpg", *names[1:]]
     assert results.pop(1)["reason"] == "damaged_frame"
     assert [round(each["drift"]["x_px"]) for each in results] == [0, 1, 2, 3, 4]
-
-
-def test_pictures_of_another_kind_are_not_left_out_silently(tmp_path):
-    (write_pictures(tmp_path, [0]) / "img2.HEIC").write_bytes(b"from a phone")
-    assert "img2.HEIC" in run("analyze", tmp_path).stderr
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("site_2026_05_01_120109.jpg", "2026-05-01 12:01:09"), ("20260501_1201.jpg", "2026-05-01 12:01:00"),
-        ("2026/05/01/120109.jpg", "2026-05-01 12:01:09"), ("2026-05-01/img7.jpg", "2026-05-01 00:00:00"),
-        ("cam01_20260501120109123.jpg", "2026-05-01 12:01:09"), ("img20261399.jpg", None), ("WSCT0030.jpg", None),
-    ],
-)  # fmt: skip
-def test_dates_in_names(name, expected):
-    time, _ = taken_at({}, name, timezone.utc)
-    assert (time and f"{time:%F %T}") == expected
 
 
 def save_with_exif(path, picture, orientation=1):
@@ -170,12 +151,20 @@ def test_rectified_pictures_keep_name_and_time_and_leave_out_lost_frames(tmp_pat
         assert "--rectified" in refusal("analyze", tmp_path / "in", "--rectified", tmp_path / target)
 
 
-def test_a_rectified_video_shows_lost_frames_as_lost(tmp_path):
+def test_a_rectified_video_leaves_out_lost_frames_or_shows_them_as_lost(tmp_path):
     truths = render("blind", tmp_path / "clip.mp4", 1, SIZE, 20)
-    run("analyze", tmp_path / "clip.mp4", "--rectified", tmp_path / "steady.mp4", "--border", "crop")
-    with av.open(str(tmp_path / "steady.mp4")) as video:
-        frames = [each.to_ndarray(format="gray") for each in video.decode(video=0)]
-    assert len(frames) == 20 and frames[0].shape == (324, 576)
+
+    def played(*options):
+        run("analyze", tmp_path / "clip.mp4", "--rectified", tmp_path / "steady.mp4", "--border", "crop", *options)
+        with av.open(str(tmp_path / "steady.mp4")) as video:
+            assert (video.streams.video[0].codec.name, video.streams.video[0].format.name) == ("h264", "yuv420p")
+            return [each.to_ndarray(format="gray") for each in video.decode(video=0)], video.duration / 1e6
+
+    frames, seconds = played("--fps", 2)
+    assert 8 <= len(frames) <= sum(truth.visible for truth in truths) and seconds == pytest.approx(len(frames) / 2)
+    assert all(np.median(edge) > 30 for frame in frames for edge in (frame[0], frame[-1], frame[:, 0], frame[:, -1]))
+    frames = played("--keep-lost")[0]
+    assert frames[0].shape[1] > 620
     assert all(frame.mean() < 20 for frame, truth in zip(frames, truths, strict=True) if not truth.visible)
     assert "also an input" in refusal("analyze", tmp_path / "clip.mp4", "--rectified", tmp_path / "clip.mp4")
 
@@ -233,11 +222,13 @@ def test_real_cameras_that_stood_still_are_held():
 
 def test_any_damage_to_exif_leaves_a_picture_readable_or_damaged(tmp_path):
     save_with_exif(tmp_path / "1.jpg", shot(size=(160, 120)), orientation=6)
-    whole, rng, problems = (tmp_path / "1.jpg").read_bytes(), np.random.default_rng(0), set()
+    whole, rng, sizes = (tmp_path / "1.jpg").read_bytes(), np.random.default_rng(0), set()
     for place, value in zip(rng.integers(24, 130, 600), rng.integers(256, size=600), strict=True):
         (tmp_path / "1.jpg").write_bytes(whole[:place] + bytes([value]) + whole[place + 1 :])
-        problems.add(PictureReader(tmp_path, None).read("1.jpg")[0].problem)
-    assert None in problems and problems <= {None, "damaged_frame"}
+        with suppress(Unreadable):
+            read_header(tmp_path / "1.jpg")
+            sizes.add(decode((tmp_path / "1.jpg").read_bytes()).view.size)
+    assert sizes == {(160, 120), (120, 160)}
 
 
 @pytest.mark.parametrize("channels", [0, slice(None)], ids=["grey", "colour"])

@@ -1,13 +1,12 @@
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from framedrift.daemon.camera import Camera
 from framedrift.daemon.sources.stream import Continuity, Throttle
-from tests.support import frame, site
+from tests.support import frame, pipeline
 
 
 def events(frames):
-    camera = Camera(site(), None, None)
+    camera = pipeline()
     for each in frames:
         camera.process(each)
     return [event.name for event in camera.events[1:]]
@@ -28,7 +27,7 @@ def test_a_short_loss_is_no_event_and_a_long_one_is_two():
 
 
 def test_dusk_and_dawn_raise_no_event_once_the_night_is_known():
-    camera = Camera(site(), None, None)
+    camera = pipeline()
     for hour in range(18):
         if hour == 6:
             camera.events.clear()

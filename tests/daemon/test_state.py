@@ -13,57 +13,51 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framedrift.daemon.camera import Camera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.pictures import read_picture
 from framedrift.daemon.state import history
 from framedrift.daemon.state.store import FILES, Store
 from framedrift.daemon.system.errors import UserError
-from tests.support import FullDisk, error_px, frame, pose, site
+from tests.support import FullDisk, adopt, error_px, frame, pipeline, pose
 
 FIXTURE = Path(__file__).parent.parent / "fixtures/store-v1"
-
-
-def reopened(folder):
-    store = Store(folder)
-    store.mend()
-    return Camera(site(), store, None)
 
 
 @pytest.fixture
 def stored(tmp_path):
     """The id of a reference in `tmp_path`."""
-    return reopened(tmp_path).process(frame(0)).fields["reference_id"]
+    return pipeline(tmp_path).process(frame(0)).fields["reference_id"]
 
 
 def test_drift_while_the_daemon_was_off_is_reported(tmp_path, stored):
-    fields = reopened(tmp_path).process(frame(0, 30, 10, 2)).fields
+    fields = pipeline(tmp_path).process(frame(0, 30, 10, 2)).fields
     assert fields["reference_id"] == stored and error_px(fields["H"], pose(30, 10, 2)) < 0.3
 
 
 def test_a_smeared_first_frame_is_not_the_reference(tmp_path):
-    camera = reopened(tmp_path)
+    running = pipeline(tmp_path)
     assert (
-        camera.process(Frame(frame(0).view, 0, intact=False)).fields["reason"] == "no_anchor" and camera.epoch is None
+        running.process(Frame(frame(0).view, 0, intact=False)).fields["reason"] == "no_anchor"
+        and running.camera.epoch is None
     )
 
 
 def test_kill_9_at_200_random_moments_never_loses_the_reference(tmp_path, stored):
     rng, view = np.random.default_rng(0), frame(0, size=(320, 180)).view
     for delay_s in rng.uniform(0, 0.03, 200):
-        camera = reopened(tmp_path)
+        camera = pipeline(tmp_path).camera
         assert camera.epoch.reference_id == stored
         if (child := os.fork()) == 0:
             try:
                 for _ in count():
-                    camera.tracker.adopt(view, "age", error=0.01)
+                    adopt(camera.tracker, view, np.eye(3), 0.01)
                     camera.save()
             finally:
                 os._exit(1)
         time.sleep(delay_s)
         os.kill(child, signal.SIGKILL)
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
-    assert reopened(tmp_path).epoch.memory.next_id > 20 and not list(tmp_path.glob("*damaged*"))
+    assert pipeline(tmp_path).camera.epoch.map.next_id > 20 and not list(tmp_path.glob("*damaged*"))
 
 
 def flip_a_byte(path):
@@ -84,7 +78,7 @@ DAMAGE = {
 def test_either_copy_is_rebuilt_from_the_other(tmp_path, stored, damage, name):
     for each in (name, *set(FILES) - {name}):
         damage(tmp_path / each)
-        assert reopened(tmp_path).epoch.reference_id == stored
+        assert pipeline(tmp_path).camera.epoch.reference_id == stored
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
@@ -93,7 +87,7 @@ def test_two_damaged_copies_are_refused_and_left_alone(tmp_path, stored, damage)
         damage(tmp_path / name)
     before = [(tmp_path / name).read_bytes() for name in FILES]
     with pytest.raises(UserError, match="anchor restore"):
-        reopened(tmp_path)
+        pipeline(tmp_path)
     assert before == [(tmp_path / name).read_bytes() for name in FILES]
 
 
@@ -105,33 +99,34 @@ def test_a_newer_format_is_refused(tmp_path, stored):
 
 
 def test_on_a_full_disk_tracking_goes_on_and_the_store_catches_up(tmp_path, stored):
-    camera, moved = reopened(tmp_path), frame(0, 60)
+    running, moved = pipeline(tmp_path), frame(0, 60)
     with FullDisk():
-        result = camera.process(moved)
-    assert result.estimate.changes and result.estimate.reason is None and not camera.store.healthy
-    assert reopened(tmp_path).epoch.reference_id == stored
-    camera.process(frame(100, 60))
-    assert camera.store.healthy and len(reopened(tmp_path).epoch.memory.anchors) == 2
+        result = running.process(moved)
+    assert result.estimate.changes and result.estimate.reason is None and not running.camera.store.healthy
+    assert pipeline(tmp_path).camera.epoch.reference_id == stored
+    running.process(frame(100, 60))
+    assert running.camera.store.healthy and len(pipeline(tmp_path).camera.epoch.map.anchors) == 2
 
 
 def test_a_reference_that_cannot_be_stored_is_not_published(tmp_path):
-    camera, first = reopened(tmp_path), frame(0)
+    running, first = pipeline(tmp_path), frame(0)
     with FullDisk():
-        result = camera.process(first)
+        result = running.process(first)
     assert result.fields["reason"] == "no_anchor"
-    assert camera.process(frame(20)).fields["reference_id"] == reopened(tmp_path).epoch.reference_id
+    assert running.process(frame(20)).fields["reference_id"] == pipeline(tmp_path).camera.epoch.reference_id
 
 
 def test_a_version_1_store_opens_whole(tmp_path):
     shutil.copytree(FIXTURE, tmp_path, dirs_exist_ok=True)
-    expected, camera = json.loads((FIXTURE / "expected.json").read_text()), reopened(tmp_path)
+    expected, running = json.loads((FIXTURE / "expected.json").read_text()), pipeline(tmp_path)
+    camera = running.camera
     assert (camera.epoch.number, camera.epoch.reference_id, camera.epoch.listing()) == (
         2,
         expected["reference_id"],
         expected["anchors"],
     )
     assert camera.store.load(1).reference_id == expected["earlier_id"]
-    assert error_px(camera.process(read_picture(FIXTURE / "later.jpg")).fields["H"], expected["H"], (320, 180)) < 0.3
+    assert error_px(running.process(read_picture(FIXTURE / "later.jpg")).fields["H"], expected["H"], (320, 180)) < 0.3
     assert [entry.kind for entry in history.History(tmp_path).waiting] == ["result", "event"]
 
 

@@ -9,11 +9,12 @@ from hypothesis.extra.numpy import arrays
 
 from benchmarks.network import hard_moves
 from framedrift.daemon.simulator.rendering import Conditions
-from framedrift.estimators import ensemble, geometry
+from framedrift.estimators.geometry import homography
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.matching.aggregates import aggregate
-from framedrift.estimators.settings import Aggregate, Ensemble
-from framedrift.estimators.tracking.tracker import Tracker
+from framedrift.estimators.settings import Aggregate, EnsembleSettings
+from framedrift.estimators.solving import ensemble
+from framedrift.estimators.tracking.tracker import TrackingLoop
 from framedrift.models.runtime import OnnxModel
 from tests.support import SIZE, error_px, pose, site, view
 
@@ -71,7 +72,7 @@ def test_any_aggregate_lies_among_its_members(name, corners):
 
 def test_the_first_member_is_the_original_and_the_rest_are_seeded():
     swatch = view().swatch
-    one, again = (ensemble.perturbed(swatch, Ensemble(members=4), np.random.default_rng(3)) for _ in range(2))
+    one, again = (ensemble.perturbed(swatch, EnsembleSettings(members=4), np.random.default_rng(3)) for _ in range(2))
     assert np.allclose(one[0], swatch.transpose(2, 0, 1) / 255, atol=1e-6)
     assert np.array_equal(one, again) and not np.allclose(one[1], one[2]) and one.max() <= 1
 
@@ -83,15 +84,15 @@ def test_each_pass_is_one_call_with_the_whole_batch():
         batches.append(len(moving))
         return network(moving, fixed)
 
-    found = ensemble.propose(counting, view(), view(70, -25, 8, infrared=True), Ensemble(members=7, passes=2))
+    found = ensemble.propose(counting, view(), view(70, -25, 8, infrared=True), EnsembleSettings(members=7, passes=2))
     assert batches == [7, 7]
-    assert error_px(geometry.in_pixels(geometry.inverse(found.anchor_to_frame), SIZE, SIZE), pose(70, -25, 8)) < 15
+    assert error_px(homography.in_pixels(homography.inverse(found.anchor_to_frame), SIZE, SIZE), pose(70, -25, 8)) < 15
 
 
 def test_the_network_rescues_a_roll_beyond_the_sweep_when_features_fail():
     estimates = []
     for model in (None, OnnxModel()):
-        tracker = Tracker(site(features={"min_matches": 1000}), model=model)
+        tracker = TrackingLoop(site(features={"min_matches": 1000}), model=model)
         tracker.update(view(), 0)
         estimates.append(tracker.update(view(40, 10, 18, infrared=True, grain=6), 100))
     assert estimates[0].reason == "no_match"
@@ -102,17 +103,17 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
     def sure_of_no_motion(moving, fixed):
         return np.tile(np.float32([0, 0, 0.05]), (len(moving), 256, 1))
 
-    tracker = Tracker(site(), model=sure_of_no_motion)
+    tracker = TrackingLoop(site(), model=sure_of_no_motion)
     tracker.update(view(), 0)
     elsewhere = view(load=1)
     assert all(tracker.update(elsewhere, 1 + step / 2).reason == "no_match" for step in range(240))
-    assert 2 <= tracker.search.fallback_runs <= 2 + 120 / 30
+    assert 2 <= tracker.snapshot.network_runs <= 2 + 120 / 30
 
 
 @pytest.mark.parametrize(("seed", "index"), [(0, 65), (100, 113)])
 def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, index):
     camera, after = next(islice(hard_moves([None], seed), index, None))
-    tracker = Tracker(site(), model=OnnxModel())
+    tracker = TrackingLoop(site(), model=OnnxModel())
     tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
     found = tracker.update(Pyramid.of(camera.shoot(after)), 3600)
     assert error_px(found.H, after.pose, camera.size) < 3

@@ -1,11 +1,17 @@
 import cv2
 import numpy as np
 import pytest
-from framedrift.estimators.fit import Layout, motion_of, refit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from framedrift.estimators import features, geometry, phase
+from framedrift.estimators.geometry import homography as geometry
+from framedrift.estimators.geometry.lens import Lens
+from framedrift.estimators.geometry.pose import Pose
+from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.matching import keypoints, phase
+from framedrift.estimators.matching.correspondences import Correspondences
+from framedrift.estimators.solving.fit import fit
+from framedrift.estimators.solving.prior import NO_EVIDENCE, Prior
 from tests.support import SIZE, shot
 
 pans = st.floats(-0.3, 0.3)
@@ -20,14 +26,16 @@ def test_pixels_and_units_describe_one_motion(pan, tilt, roll, width):
 
 @given(pans, pans, st.floats(-20, 20), st.floats(1, 5))
 def test_a_turn_has_no_zoom_stretch_or_shear(pan, tilt, roll, focal):
-    motion = motion_of(geometry.rotation(pan, tilt, roll, focal))
+    motion = geometry.motion_of(geometry.rotation(pan, tilt, roll, focal))
     assert np.allclose(motion[3:6], 0, atol=1e-9)
     assert np.allclose(motion[6:], -motion[:2] / focal**2, atol=1e-9)
 
 
 def test_drift_describes_the_centre_roll_and_scale():
     similarity = np.vstack([cv2.getRotationMatrix2D((319.5, 179.5), -2, 1.1), [0, 0, 1]])
-    drift = geometry.drift(geometry.in_units(geometry.translation(7, -3) @ similarity, SIZE, SIZE), SIZE, SIZE)
+    drift = geometry.drift(
+        geometry.in_units(geometry.translation(7, -3) @ similarity, SIZE, SIZE).tolist(), SIZE, SIZE, None, None
+    )
     assert (drift.x_px, drift.y_px, drift.roll_deg, drift.scale) == pytest.approx((7, -3, 2, 1.1))
 
 
@@ -35,7 +43,7 @@ def test_drift_describes_the_centre_roll_and_scale():
     "bad", [np.diag([-1.0, 1, 1]), np.full((3, 3), np.nan), np.array([[1, 0, 0], [0, 1, 0], [2.0, 0, 1]])]
 )
 def test_mirrors_folds_and_nans_are_implausible(bad):
-    assert not geometry.plausible(bad, SIZE)
+    assert not geometry.plausible(bad, geometry.corners(SIZE))
 
 
 @pytest.mark.parametrize("outliers", [0.1, 0.3, 0.5, 0.7, 0.9])
@@ -44,14 +52,14 @@ def test_ransac_recovers_a_homography_among_outliers(outliers):
     anchor = rng.uniform(-1, 1, (600, 2))
     frame = geometry.project(truth, anchor) + rng.normal(0, 0.3 / 320, anchor.shape)
     frame[: round(600 * outliers)] = rng.uniform(-1, 1, (round(600 * outliers), 2))
-    found = features.consensus(features.Matches(anchor, frame, 3 / 320), 12, iterations=100_000)
+    found = keypoints.consensus(keypoints.Matches(anchor, frame, 3 / 320), 12, iterations=100_000)
     assert geometry.distance(found, truth, geometry.corners((640, 640))) * 320 < 0.5
 
 
 @pytest.mark.parametrize("count", [0, 3, 100])
 def test_ransac_refuses_too_few_or_collinear_points(count):
     line = np.linspace(-1, 1, count)[:, None] * [1, 0.4] + np.random.default_rng(0).normal(0, 1e-3, (count, 2))
-    assert features.consensus(features.Matches(line, line + 0.01, 3 / 320), 4) is None
+    assert keypoints.consensus(keypoints.Matches(line, line + 0.01, 3 / 320), 4) is None
 
 
 @pytest.mark.parametrize("size", [(320, 180), (321, 179)])
@@ -65,12 +73,29 @@ def test_phase_correlation_keeps_half_pixels_small_at_any_size(size, shift):
 
 
 def fitted(points, truth, noise_px, seed):
-    layout = Layout(points, np.tile(np.eye(2), (len(points), 1, 1)), SIZE)
-    shifts = (geometry.project(truth, points) - points) * 320 + np.random.default_rng(seed).normal(
-        0, noise_px, points.shape
-    )
-    fit = refit(geometry.IDENTITY, layout, layout.whiten(shifts), np.ones(len(points)), (30, 1, 0.5), turning=True)
-    return geometry.distance(fit.anchor_to_frame, truth, geometry.corners(SIZE)) * 320, fit.error * 320
+    seen = geometry.project(truth, points) + np.random.default_rng(seed).normal(0, noise_px / 320, points.shape)
+    warp, prior = RayWarp(), Prior(SIZE, NO_EVIDENCE)
+    for scales_px in ((30, 1, 0.5), (1, 0.5)):
+        shifts_px, round_ = (warp.inverse()(seen) - points).T * 320, np.tile(np.eye(2), (len(points), 1, 1))
+        pose = fit(warp, Correspondences(points, round_, shifts_px, np.ones(len(points)), 320), scales_px, prior).pose
+        warp = pose.warp
+    return warp.distance(RayWarp(truth), geometry.corners(SIZE)) * 320, pose.error(SIZE) * 320
+
+
+lenses = st.floats(-0.4, 0).map(lambda k1: Lens(k1, -0.1 * k1 * k1))
+PLACES = np.random.default_rng(0).uniform([-1, -0.56], [1, 0.56], (50, 2))
+
+
+@given(lenses)
+def test_a_lens_gives_back_the_points_whose_rays_it_gave(lens):
+    assert lens.points(lens.rays(PLACES)) == pytest.approx(PLACES, abs=1e-6)
+
+
+@given(lenses, st.floats(-0.1, 0.1), st.floats(-10, 10))
+def test_a_pose_and_its_inverse_cancel_while_their_errors_add(lens, pan, roll):
+    pose = Pose.roughly(RayWarp(geometry.rotation(pan, pan / 2, roll, 1.2), lens), 1e-3, SIZE)
+    back = pose.then(pose.inverse())
+    assert back.warp(PLACES) == pytest.approx(PLACES, abs=1e-6) and back.error(SIZE) > pose.error(SIZE)
 
 
 def test_a_strip_of_horizon_gives_good_corners_and_a_true_bound():

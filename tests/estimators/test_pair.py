@@ -1,18 +1,16 @@
 import cv2
 import numpy as np
 import pytest
-from framedrift.estimators.pair import align
 
+from framedrift import align
 from framedrift.estimators.geometry.homography import corners_px, through
-from framedrift.estimators.image.pyramid import Pyramid
-from framedrift.models.runtime import OnnxModel
-from tests.support import SIZE, error_px, pose, shot, site, view
+from tests.support import SIZE, error_px, pose, shot
 
 
 @pytest.mark.parametrize(("method", "tolerance_px"), [("auto", 0.1), ("features", 1), ("phase", 2), ("cnn", 4)])
 def test_each_method_takes_b_to_a_within_its_bound(method, tolerance_px):
-    found = align(view(), view(9, -5), site(), method, OnnxModel())
-    assert error_px(found.b_to_a_px, pose(9, -5)) < min(tolerance_px, max(0.05, found.error_px))
+    found = align(shot(), shot(9, -5), method=method)
+    assert error_px(found.H, pose(9, -5)) < min(tolerance_px, max(0.05, found.error_px))
 
 
 @pytest.mark.parametrize(
@@ -25,10 +23,10 @@ def test_each_method_takes_b_to_a_within_its_bound(method, tolerance_px):
 )
 def test_strong_moves(b_to_a):
     b = cv2.warpPerspective(shot(), b_to_a, SIZE, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
-    assert error_px(align(view(), Pyramid.of(b), site()).b_to_a_px, b_to_a) < 0.5
+    assert error_px(align(shot(), b).H, b_to_a) < 0.5
 
 
 @pytest.mark.parametrize("other", [{"load": 1}, {"covered": True}])
 def test_unrelated_pictures_have_no_answer(other):
-    found = align(view(), view(**other), site(), "auto", OnnxModel())
-    assert found.b_to_a_px is None and found.reason == "no_match"
+    found = align(shot(), shot(**other))
+    assert found.H is None and found.reason == "no_match"

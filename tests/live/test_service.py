@@ -16,7 +16,9 @@ import requests
 
 from benchmarks import rig
 from benchmarks.rig import spare_port, until
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.outputs.serving import Reply, Server
+from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources import feed
 from framedrift.daemon.sources.frame import Frame, Refused
 from framedrift.daemon.sources.pictures import as_jpeg
@@ -70,19 +72,20 @@ def test_every_anchor_action(daemon, camera, clips, subscriber, tmp_path, runnin
     assert "no earlier epoch" in refusal("anchor", "revert", daemon.site_file)
 
 
-def test_a_replaced_camera_is_tied_by_four_points(daemon, camera, clips, subscriber):
+def test_a_replaced_camera_is_tied_by_four_points(daemon, camera, subscriber, tmp_path):
     daemon.start()
     first = subscriber.next("result", status="TRACKING")
-    camera.start(clips(size=(480, 360)))
+    encode((shot()[:, :400] for _ in range(10)), tmp_path / "narrow.mp4", (400, 360), 10)
+    camera.start(rig.repeat(tmp_path / "narrow.mp4", tmp_path / "long.mp4", 120))
     subscriber.next("result", reason="view_changed")
-    points = [f"--point={x},{y}={x * 4 / 3 + 1:.0f},{y - 1}" for x, y in ((30, 30), (450, 30), (450, 330), (30, 330))]
+    points = [f"--point={x},{y}={x + 1},{y - 1}" for x, y in ((30, 30), (370, 30), (370, 330), (30, 330))]
     assert "in a line" in refusal(
         "anchor", "tie", daemon.site_file, *[f"--point={n},{n}={n},{n}" for n in (10, 90, 200, 300)]
     )
     run("anchor", "tie", daemon.site_file, *points)
     tied = daemon.tracking()
     assert tied["reference_id"] == first["reference_id"]
-    assert error_px(tied["H"], [[4 / 3, 0, 1 / 6], [0, 1, 0], [0, 0, 1]], (480, 360)) < 0.5
+    assert error_px(tied["H"], pose(), (400, 360)) < 0.5
 
 
 def test_two_instances_on_one_folder_or_port_are_refused(daemon, parts):
@@ -204,7 +207,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_drops_are_counted():
         yield from (Frame(None, index) for index in range(50))
         link.stop.wait()
 
-    with closing(feed.Feed(Scripted(burst))) as frames:
+    with closing(feed.Feed(Scripted(burst), Source())) as frames:
         until(lambda: frames.dropped["behind"] == 49)
         assert frames.take(1).clock_s == 49
 
@@ -217,7 +220,7 @@ def test_a_read_that_hangs_for_good_is_abandoned(monkeypatch):
         (never if connection == 1 else link.stop).wait(30 if connection == 1 else 0.01)
         yield Frame(None, connection)
 
-    with closing(feed.Feed(Scripted(hang_once))) as frames:
+    with closing(feed.Feed(Scripted(hang_once), Source())) as frames:
         assert until(lambda: frames.take(0.05)).clock_s > 1
     never.set()
 
@@ -226,7 +229,7 @@ def test_a_refused_password_is_not_tried_again_soon():
     def refuse(*_):
         raise Refused
 
-    with closing(feed.Feed(Scripted(refuse))) as frames:
+    with closing(feed.Feed(Scripted(refuse), Source())) as frames:
         assert frames.take(2) is None and frames.source.connections == 1
 
 
