@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -181,4 +182,6 @@ def main() -> None:
 
 def _fail(message: str, status: int) -> None:
     click.echo(f"framedrift: {' '.join(logs.redact(message).split())}", err=True)
-    sys.exit(status)
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)  # a thread that is still inside a decoder would crash an orderly exit

@@ -11,6 +11,8 @@ from framedrift.estimators.geometry.homography import project, size_of, to_pixel
 _CELLS = (24, 14)
 _STRONG_EDGE, _FAINTEST, _MOST_GRAIN = 12, 0.55, 3.5
 """In grey levels. The barest of 900 real pictures had 0.9 between its edges; cards and black nights, under 0.6."""
+_LEAST_BACKGROUND = 0.25
+"""Of the pixels near strong edges, those that are flat. Text has about half; a strip of textured scene, a tenth."""
 _LEFT_OF_GRAIN = 0.28
 """The share of pure grain that outlasts the blur."""
 _LEAST_SHARPNESS = 1.25
@@ -37,8 +39,9 @@ def only_graphics(thumbnail: Array) -> bool:
     """
     grey = cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), 1.5)
     steps = cv2.morphologyEx(cv2.blur(thumbnail, (2, 2)), cv2.MORPH_GRADIENT, np.ones((3, 3)))
-    between = cv2.dilate(steps, np.ones((9, 9))) < _STRONG_EDGE + 3 * np.median(steps[::3, ::3])
-    if not 0.35 < between.mean() < 1:
+    usual = np.median(steps[::3, ::3])
+    between = cv2.dilate(steps, np.ones((9, 9))) < _STRONG_EDGE + 3 * usual
+    if not 0.35 < between.mean() < 1 or np.mean(steps[~between] <= 1 + 2 * usual) < _LEAST_BACKGROUND:
         return False
     structure = np.quantile(np.abs(cv2.Laplacian(grey, -1, ksize=3)[between][::3]), 0.97)
     grain = cv2.mean(cv2.convertScaleAbs(cv2.Laplacian(thumbnail, cv2.CV_16S)), between.view(np.uint8))[0]

@@ -25,6 +25,7 @@ from framedrift.estimators.solving.prior import Prior
 
 SETTLED_PX = 0.3
 """After a larger correction, the patches are read again."""
+_CROSSED_PX = 0.004
 INLIER_PX2 = 0.5
 LOOSE_ERROR = 0.02
 """A match with a larger corner error, in units, is worth trying to better."""
@@ -142,7 +143,7 @@ class Registrar(NamedTuple):
         if landmarks is None:
             return None
         marks, firm = landmarks.patches, firmness(self.variances[landmarks.cells])
-        for _ in range(5):
+        for rounds_left in reversed(range(5)):
             probes_px = marks.probes_px(guess, self.frame.view.luma_size)
             sample, visible = marks.sample(luma, probes_px), patches.in_view(probes_px, luma)
             matched, squares = visible & (sample.correlations > options.min_correlation), sample.correlations**2
@@ -153,8 +154,10 @@ class Registrar(NamedTuple):
             fitted = fit(guess, found, _LANDMARK_SCALES_PX, self.prior, jacobian_px)
             if fitted is None or not fitted.pose.warp.lens.plausible:
                 return None
-            guess, jacobian_px = fitted.pose.warp, fitted.jacobian_px
-            if fitted.step_px < SETTLED_PX:
+            # What a lens does grows with the move, so a fit that changes both is not linear.
+            crossed = rounds_left and fitted.step_px * abs(fitted.pose.warp.lens.k1 - guess.lens.k1) > _CROSSED_PX
+            guess, jacobian_px = fitted.pose.warp, None if crossed else fitted.jacobian_px
+            if fitted.step_px < SETTLED_PX and not crossed:
                 break
         else:
             return None

@@ -17,7 +17,7 @@ _SAME_PLACE_PX = 2.0
 _LEAST_PEAK_DEVIATIONS = 5
 _REPEATING_SHARE = 0.4
 """Two poses that share this much of their support explain the same, repeating thing."""
-_CLEAR_DEVIATIONS, _CLEAR_CORRELATION = 4, 0.015
+_CLEAR_DEVIATIONS, _CLEAR_CORRELATION, _MOST_TILES = 4, 0.015, 0.7
 _CLEAR_EVIDENCE, _UNIQUE_SHARE, _CLEAR_RATIO = 1.0, 0.04, 3.0
 """What only the winner explains: in certain tiles, as a share of the support, and against the loser's."""
 _DISTINCT_SHARE, _EXPECTED_ODDS, _CLEAR_ODDS = 0.15, 1.5, 1.3
@@ -33,6 +33,8 @@ def _by_what_is_unique(held: TileSupport, rival: TileSupport) -> int:
     gains = (rival.correlations - held.correlations)[(held.inliers | rival.inliers) & both]
     if abs(gains.mean()) > max(_CLEAR_CORRELATION, _CLEAR_DEVIATIONS * gains.std() / math.sqrt(len(gains))):
         return int(np.sign(gains.mean()))
+    if abs(np.median(gains)) > _CLEAR_CORRELATION and abs(np.sign(gains).mean()) > _MOST_TILES:
+        return int(np.sign(np.median(gains)))  # tiles that are half out of view spoil the mean
     lead = (held.evidence - rival.evidence)[both]
     ours, theirs = float(lead[lead > 0].sum()), -float(lead[lead < 0].sum())
     most, support = max(ours, theirs), float(held.evidence[both].sum())

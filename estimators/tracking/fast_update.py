@@ -14,6 +14,7 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import adjoint, corners, flat_jacobian, inverse
 from framedrift.estimators.geometry.pose import BOUND_PER_DEVIATION
 from framedrift.estimators.mapping.anchors import Measurement
+from framedrift.estimators.solving.prior import Prior
 from framedrift.estimators.solving.registration import SETTLED_PX
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import Grader
@@ -29,6 +30,10 @@ _MOST_HELD_BACK = 0.6
 """The share of their parting that a wider motion, such as a drone's, may explain. Noise gives about a third."""
 _MOST_TRAVEL = 0.008
 """In units. The stored matrix is linear in the motion since the full update."""
+_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
+"""An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
+_ONE_FRAME_SHARE = 0.02
+"""Of the lens's variance, what one frame leaves at the least. Sub-pixel shifts have biases that mimic a lens."""
 _CAUTION = 1.5
 """Neighbours err together."""
 
@@ -41,7 +46,7 @@ def _least_squares(jacobian: Array, weights: Array) -> Array:
 
 
 class FastUpdate:
-    def __init__(self, measured: Measurement, grader: Grader, flow: float, luma_size: Size) -> None:
+    def __init__(self, measured: Measurement, grader: Grader, flow: float, luma_size: Size, prior: Prior) -> None:
         support = measured.registration.landmarks
         assert support
         self._grader, self.luma_size = grader, luma_size
@@ -62,6 +67,9 @@ class FastUpdate:
         self._least_correlation = (
             self._weights @ support.sample.correlations[chosen] - _MOST_MISMATCH - support.mismatch / 4
         )
+        unknown = max(fit.pose.lens_covariance[0, 0], _ONE_FRAME_SHARE * prior.lens_covariance[0, 0])
+        self._misfit_per_px = _MISFIT_PER_BEND * math.sqrt(unknown)
+        self._most_travel_px = min(_MOST_TRAVEL * marks.px_per_unit, _MOST_MISFIT_PX / self._misfit_per_px)
         self._residuals_px = fit.residuals_px[:, chosen].ravel()
         self._flow_weights = support.shares[chosen] / marks.px_per_unit
         self._other_flow = flow - self._flow_weights @ np.sqrt(fit.squared_px[chosen])
@@ -102,12 +110,11 @@ class FastUpdate:
         if not (
             parting_px < self._most_px
             and correction_px < SETTLED_PX
-            and travel_px < _MOST_TRAVEL * scale_px
+            and travel_px < self._most_travel_px
             and unexpected_px < _MOST_HELD_BACK * parting_px + 0.005
             and weights.dot(correlations) > self._least_correlation
         ):
             return None
         step, flow = steps[0], float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
-        return step, self._grader.moved(
-            self._to_reference.dot(step), self._error_per_px * parting_px, residual_px / scale_px, flow
-        )
+        error = math.hypot(self._error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
+        return step, self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)

@@ -167,13 +167,10 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     if support and job.continuous and (job.clock_s >= fast_until_s or track.fast_frames > 1):
         fast_until_s = min(track.audit_at_s, job.clock_s + settings.landmarks.reading_interval_s)
         usable = job.view.luma_size == measured.anchor.view.luma_size and found.pose.warp is support.fit.pose.warp
-        if (
-            usable
-            and fast_until_s > job.clock_s
-            and not track.audit.bend
-            and (track.settled or rigidity.is_rigid(support))
-        ):
-            fast = FastUpdate(measured, grader, diagnostics.flow or 0.0, job.view.luma_size)
+        marginal = 0.5 < (estimate.warp_error_px or 0) / settings.tracking.tolerance_px < 1
+        sound = not (marginal or track.audit.bend or track.audit.dirty_lens)
+        if usable and sound and fast_until_s > job.clock_s and (track.settled or rigidity.is_rigid(support)):
+            fast = FastUpdate(measured, grader, diagnostics.flow or 0.0, job.view.luma_size, job.prior)
     move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
     return track._replace(
         pose=found.pose, usual=_usual(track.usual, found), fast=fast, fast_until_s=fast_until_s,

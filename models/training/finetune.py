@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import translation
-from framedrift.estimators.matching import cells
+from framedrift.estimators.image import cells
 from framedrift.models.training.architecture import Matcher
 from framedrift.models.training.pairs import cut, random_move
 from framedrift.models.training.weather import expose

@@ -24,7 +24,8 @@ from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, wri
 
 FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
     reference_id reference_size epoch H error_px drift valid_ratio anchor method
-    reprojection_px flow_residual_px signals zones elapsed_ms"""
+    reprojection_px flow_residual_px signals warp zones zone_error_px zone_in_view zone_stats date picture_id late
+    elapsed_ms"""
 
 
 def test_a_video_gives_one_result_a_frame_in_order(tmp_path):
@@ -32,7 +33,7 @@ def test_a_video_gives_one_result_a_frame_in_order(tmp_path):
     results = analyze(tmp_path / "clip.mp4")
     assert [(each["seq"], each["pts"]) for each in results] == [(index, index / 5) for index in range(40)]
     for result, truth in zip(results, truths, strict=True):
-        assert list(result) == FIELDS.split()
+        assert set(result) == set(FIELDS.split())
         if not truth.visible:
             assert [result[name] for name in ("status", "grade", "confidence", "H", "error_px", "drift", "zones")] == [
                 "TRACK_LOST",
@@ -238,14 +239,17 @@ def test_rectifying_keeps_sixteen_bits(tmp_path, channels):
         cv2.imwrite(str(tmp_path / f"in/{pan}.tif"), shot(pan)[..., channels].astype(np.uint16) * 200)
     run("analyze", tmp_path / "in", "--rectified", tmp_path / "out")
     before, after = (cv2.imread(str(tmp_path / name), cv2.IMREAD_UNCHANGED) for name in ("in/0.tif", "out/5.tif"))
-    assert after.dtype == np.uint16 and cv2.absdiff(before, after)[:, 10:].mean() < 6 * 200
+    assert (
+        after.dtype == np.uint16
+        and cv2.absdiff(before, after[..., :3] if after.ndim == 3 else after)[:, 10:].mean() < 6 * 200
+    )
 
 
 def test_ctrl_c_keeps_the_results_so_far_beside_the_old_ones(tmp_path, clips):
     output = tmp_path / "out.jsonl"
-    output.write_text("precious")
+    output.write_text(precious := '{"schema":1,"site":"earlier"}')
     process = subprocess.Popen([*FRAMEDRIFT, "analyze", repeat(clips(), tmp_path / "long.mp4", 10), "-o", output])
     until(lambda: any(path.stat().st_size for path in tmp_path.glob(".*")))
     process.send_signal(signal.SIGINT)
-    assert process.wait() == 130 and output.read_text() == "precious"
+    assert process.wait() == 130 and output.read_text() == precious
     assert json.loads((tmp_path / "out.partial.jsonl").read_text().splitlines()[0])["seq"] == 0

@@ -40,7 +40,7 @@ def test_a_full_disk_under_a_video_is_an_error(tmp_path, clips):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    done = run("analyze", clips(), "--rectified", tmp_path / "x.mp4", status=2, preexec_fn=small_disk)
+    done = run("analyze", clips(), "--rectified", tmp_path / "x.mp4", status=1, preexec_fn=small_disk)
     assert "x.mp4" in done.stderr and not list(tmp_path.iterdir())
 
 

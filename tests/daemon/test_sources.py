@@ -7,6 +7,7 @@ from fractions import Fraction
 import av
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -32,8 +33,9 @@ def test_a_jpeg_that_lost_a_packet_is_damaged_and_never_the_reference(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda whole: whole[:-2], lambda whole: whole + bytes(900), lambda whole: whole[:-2] + bytes(9) + whole[-2:]]
-)  # fmt: skip
+    "spoil",
+    [lambda whole: whole[:-2], lambda whole: whole + bytes(900), lambda whole: whole[:-2] + bytes(9) + whole[-2:]],
+)
 def test_padding_or_a_missing_end_marker_is_no_damage(tmp_path, spoil):
     (write_pictures(tmp_path, [0]) / "img2.jpg").write_bytes(spoil(as_jpeg(shot(4))))
     assert pans(framedrift.analyze(tmp_path)) == [0, 4]
@@ -71,7 +73,7 @@ def test_pictures_go_in_the_order_taken_and_an_ambiguous_date_names_the_key(tmp_
 def test_every_format_and_linked_folder_is_read_and_the_rest_is_named(tmp_path):
     folder = write_pictures(tmp_path / "in", [0], "a.webp")
     (folder / "b.jfif").write_bytes(as_jpeg(shot(2)))
-    Image.fromarray(shot(4)[..., ::-1]).save(folder / "c.heic")
+    pillow_heif.from_pillow(Image.fromarray(shot(4)[..., ::-1])).save(folder / "c.heic")
     (folder / "d").symlink_to(write_pictures(tmp_path / "elsewhere", [6]))
     (folder / "loop").symlink_to(folder)
     (folder / "e.cr2").write_bytes(b"raw")

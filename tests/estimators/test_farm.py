@@ -63,8 +63,8 @@ def test_the_lens_outlasts_a_restart_and_is_exported_for_opencv_and_read_back(tm
     with framedrift.Tracker(state=tmp_path / "state") as tracker:
         assert tracker.update(camera.shoot(Conditions()), 0).warp.k[0] == pytest.approx(learnt[0], abs=0.02)
     run("anchor", "lens", tmp_path / "state", file)
-    focal_px = cv2.FileStorage(str(file), cv2.FILE_STORAGE_READ).getNode("camera_matrix").mat()[0, 0]
-    assert focal_px == pytest.approx(640 / np.radians(105 / 2), rel=0.05)
+    stored = cv2.FileStorage(str(file), cv2.FILE_STORAGE_READ)
+    assert stored.getNode("camera_matrix").mat()[0, 0] == pytest.approx(640 / np.radians(105 / 2), rel=0.05)
     found, truth = drifted(framedrift.Tracker(settings={"lens": {"calibration": str(file)}}), camera, 1)
     assert found.warp.k[0] == pytest.approx(learnt[0], abs=0.02) and missed_px(found, truth).max() < 0.1
 

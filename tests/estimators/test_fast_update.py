@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from framedrift.daemon.simulator.farm import noise
@@ -25,7 +25,7 @@ def settled(picture=None, **sections):
     return tracker
 
 
-@settings(max_examples=5)
+@settings(max_examples=5, phases=[Phase.generate])
 @given(st.floats(-2, 2), st.floats(-2, 2), st.floats(-0.2, 0.2))
 def test_fast_updates_follow_a_sway_as_closely_as_full_updates(pan, tilt, roll):
     trackers, errors_px = [settled(), settled(landmarks={"reading_interval_s": 0})], []

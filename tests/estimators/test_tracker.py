@@ -171,11 +171,14 @@ def test_each_trigger_adds_an_anchor_without_moving_the_coordinates(options, pan
 
 
 def test_thinning_support_adds_an_anchor():
-    tracker = started()
-    tracker.update(view(), 60)
-    regrown = shot()
-    regrown[:, 80:560] = shot(seed=5)[::-1, 80:560]
-    assert [each.reason for each in tracker.update(Pyramid.of(regrown), 120).changes] == ["inlier_ratio"]
+    tracker, reasons = started(anchors={"max_age_hours": 1000, "check_interval_hours": 1000}), []
+    for day in range(8):
+        regrown = shot()
+        regrown[:, 80 : 80 + 60 * day] = shot(seed=5)[::-1, 80 : 80 + 60 * day]
+        for hour in range(0, 24, 3):
+            changes = tracker.update(Pyramid.of(regrown), 60 + 86400 * day + 3600 * hour).changes
+            reasons += [each.reason for each in changes if each.action == "added"]
+    assert reasons == ["inlier_ratio"]
 
 
 def test_fog_too_grainy_for_landmarks_does_not_use_up_the_anchors():
@@ -199,12 +202,12 @@ def test_a_frame_after_lost_packets_never_becomes_an_anchor():
     assert tracker.update(view(60), 60, intact=False).reason is None and len(tracker.map.anchors) == 1
 
 
-def test_another_resolution_keeps_the_reference_and_a_cropped_view_does_not():
+def test_another_resolution_keeps_the_reference_and_another_view_does_not():
     tracker, larger = started(), (1280, 720)
     to_small = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
     for clock_s in (1, 1.2):
         assert error_px(tracker.update(view(5, size=larger), clock_s).H, pose(5) @ to_small, larger) < 0.3
-    assert tracker.update(Pyramid.of(shot()[:, :480]), 2).reason == "view_changed"
+    assert tracker.update(Pyramid.of(shot(load=1)[:, :480]), 2).reason == "view_changed"
 
 
 def test_an_unknown_view_gets_a_provisional_anchor_and_no_h():
