@@ -52,6 +52,8 @@ class Camera:
         self._retry_at_s = -math.inf
         self.zones: list[shapes.Zone] = []
         """As the site file has them."""
+        self.placed: list[shapes.Zone] | None = []
+        """As they lie in the present reference; None while they are withheld."""
         self._meter: ZoneMeter | None = None
         self.configure(site)
 
@@ -119,7 +121,7 @@ class Camera:
     def take_up(self, epoch: Epoch, snapshot: Snapshot | None = None) -> None:
         self.epoch, options = self._claimed(epoch), self.site.zones
         self.tracker.snapshot = snapshot or self.tracker.snapshot
-        zones = carrying.placed(self.zones, options.reference_id, self.epoch)
+        self.placed = zones = carrying.placed(self.zones, options.reference_id, self.epoch)
         self._meter = None if zones is None else ZoneMeter(zones, epoch.size, self.site)
         if zones is None and self.zones:
             log.warning(

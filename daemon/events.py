@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from framedrift.daemon import moves
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
+from framedrift.daemon.sources.frame import Frame
 from framedrift.estimators.arrays import Rows
 from framedrift.estimators.geometry.homography import corners, corners_px, project_few, to_pixels
 
@@ -15,9 +20,8 @@ NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
     "CAMERA_OFFLINE", "CAMERA_ONLINE", "REFERENCE_RESET", "CONFIG_REJECTED",
 )  # fmt: skip
-POSE_INTERVAL_S = 0.2
-_KNOCK_WINDOW_S = 1.0
-LONGEST_KNOCK_GAP_S = 36 * 3600
+_POSES_KEPT, _POSES_WATCHED = 60, 25
+"""A move is judged among this many, until this many more have come."""
 _REARM_SHARE = 0.8
 Raised = Iterator[tuple[str, dict[str, Any]]]
 
@@ -39,22 +43,29 @@ class Debounce:
 
 
 class Knocks:
-    """Tells a knock from creep and from a sway: the picture jumps, and stays there."""
+    """Keeps the last poses, and asks `moves` about them after any large change."""
 
-    def __init__(self, longest_gap_s: float = LONGEST_KNOCK_GAP_S) -> None:
-        """Across a longer gap between poses, a jump may as well be creep."""
-        self._longest_gap_s, self._jumped = longest_gap_s, Debounce()
-        self._resting: tuple[Rows, float, float] | None = None
+    def __init__(self) -> None:
+        self._poses: deque[tuple[float, Rows, float]] = deque(maxlen=_POSES_KEPT)
+        self._files: deque[str | None] = deque(maxlen=_POSES_KEPT)
+        self._watching, self._told_s = 0, -math.inf
 
-    def seen(self, here_px: Rows, error_px: float, clock_s: float, site: Site) -> dict[str, float] | None:
+    def seen(self, here_px: Rows, error_px: float, frame: Frame, site: Site) -> dict[str, Any] | None:
         """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
-        before_px, before_error_px, before_s = self._resting or (here_px, 0.0, -math.inf)
-        jump_px, gap_s = sum(map(math.dist, here_px, before_px)) / 4, clock_s - before_s
-        jumped = jump_px > site.tracking.knock_px + error_px + before_error_px and gap_s < self._longest_gap_s
-        settled = self._jumped.flips(jumped, clock_s, site.events.settle_s)
-        if settled or (not jumped and gap_s >= _KNOCK_WINDOW_S):
-            self._jumped.on, self._resting = False, (here_px, error_px, clock_s)
-        return {"jump_px": round(jump_px, 2), "within_s": round(gap_s, 1)} if settled else None
+        moved = self._poses and max(map(math.dist, here_px, self._poses[-1][1])) > site.tracking.knock_px / 4
+        self._watching = _POSES_WATCHED if moved else max(0, self._watching - 1)
+        self._poses.append((frame.clock_s, here_px, error_px))
+        self._files.append(frame.file)
+        if not self._watching:
+            return None
+        poses = moves.Poses(*map(np.array, zip(*self._poses, strict=True)))
+        for jump in moves.jumps(poses, site.tracking.knock_px, site.events.settle_s):
+            recent = jump.index >= len(self._poses) - _POSES_WATCHED
+            if jump.is_knock and recent and poses.clock_s[jump.index - 1] >= self._told_s:
+                self._told_s = poses.clock_s[jump.index]
+                figures = {"jump_px": round(jump.jump_px, 2), "within_s": round(jump.within_s, 1)}
+                return figures | {"file": self._files[jump.index]}
+        return None
 
 
 class EventDetector:
@@ -69,6 +80,8 @@ class EventDetector:
         """After the coordinates or the acknowledged pose have changed."""
         self._knocks, self._over = Knocks(), Debounce()
         self._looked_at_s = -math.inf
+        self.knock: tuple[float, float] | None = None
+        """The clock and size of the last one."""
 
     def events(self, result: Result, site: Site) -> list[Event]:
         return [
@@ -91,7 +104,11 @@ class EventDetector:
             yield ("TRACK_LOST", {"reason": estimate.reason}) if lost else ("TRACK_REGAINED", {})
         if lost:
             self.drift_px = None
-        elif frame.clock_s - self._looked_at_s >= POSE_INTERVAL_S or self.drift_px is None:
+        elif (
+            frame.clock_s - self._looked_at_s >= moves.pose_interval_s(site.events.settle_s)
+            or self.drift_px is None
+            or frame.file
+        ):
             self._looked_at_s = frame.clock_s
             yield from self._moves(result, site)
 
@@ -105,5 +122,6 @@ class EventDetector:
         over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:
             yield "DRIFT_LIMIT", {"drift_px": round(self.drift_px, 2), "limit_px": limit_px}
-        if knock := self._knocks.seen(here_px, estimate.warp_error_px or 0, clock_s, site):
+        if knock := self._knocks.seen(here_px, estimate.warp_error_px or 0, result.frame, site):
+            self.knock = clock_s, knock["jump_px"]
             yield "KNOCK", knock

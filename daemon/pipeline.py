@@ -30,6 +30,8 @@ class Pipeline:
             self._detector.drift_px,
             healthy,
             camera.tracker.snapshot.network_runs,
+            self._detector.knock,
+            camera.placed,
         )
 
     def announce(self, name: str, **detail: object) -> None:

@@ -20,20 +20,10 @@ from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.warp import Sensor
 from framedrift.estimators.tracking.estimate import SIGNALS, Estimate
 
-REASONS = {
-    "no_frames": "No pictures are coming. Check the camera's power, cable and password.",
-    "dark": "The picture is too dark to measure. At night that is normal.",
-    "obscured": "The picture shows no detail: thick fog, snow, or something over the lens.",
-    "damaged_frame": "The picture arrived damaged. If it keeps happening, check the link or use TCP.",
-    "frozen": "The camera keeps sending one and the same picture. Restart it, or the recorder in between.",
-    "no_match": "The view matches no anchor. The camera may have been turned, or the scene has changed beyond knowing.",
-    "conflict": "The view fits in more than one place, as identical rows can. Get something unique into the picture.",
-    "no_anchor": "There is no reference yet, or it could not be stored. Check the disk.",
-    "view_changed": "The picture has changed shape. Set the camera back, or tie or reset the anchor.",
-    "reference_mismatch": "The stored reference is not the expected one. Restore a backup, or reset the anchor.",
-    "stopped": "The daemon has stopped.",
-}
-
+REASONS = (
+    "no_frames", "dark", "obscured", "damaged_frame", "frozen", "no_match", "conflict", "no_anchor", "view_changed",
+    "reference_mismatch", "stopped",
+)  # fmt: skip
 _DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode

@@ -64,7 +64,11 @@ class Service:
             (signal.SIGHUP, self._ask_reload),
         ):
             signal.signal(number, handler)
-        folder, self._systemd, trimmer = site.state_folder, SystemdNotifier(), HeapTrimmer()
+        folder, self._systemd, trimmer = (
+            site.state_folder,
+            SystemdNotifier(lambda: self.pipeline.state()),
+            HeapTrimmer(),
+        )
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
             store = Store(folder)

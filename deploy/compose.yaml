@@ -1,10 +1,12 @@
-# A broker, Prometheus and Grafana beside the daemons, all on loopback:
+# Prometheus, Alertmanager and Grafana beside the daemons, all on loopback:
 #   GRAFANA_PASSWORD=... docker compose -f deploy/compose.yaml up -d
+# Add `--profile broker` before `up` only if the box has no MQTT broker of its own.
 # They share the host's network, so that Prometheus can reach daemons that listen on 127.0.0.1.
 name: framedrift
 services:
   mosquitto:
     image: eclipse-mosquitto:2
+    profiles: [broker]
     network_mode: host
     restart: unless-stopped
     volumes:
@@ -19,9 +21,20 @@ services:
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=400d
       - --web.listen-address=127.0.0.1:9090
+      - --web.enable-remote-write-receiver
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+  alertmanager:
+    image: prom/alertmanager:v0.27.0
+    network_mode: host
+    restart: unless-stopped
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --web.listen-address=127.0.0.1:9093
+      - --cluster.listen-address=
+    volumes:
+      - ./alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
   grafana:
     image: grafana/grafana:11.6.0
     network_mode: host

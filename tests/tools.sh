@@ -3,12 +3,12 @@
 set -eu
 cd "$(dirname "$0")/.."
 sh deploy/need.sh python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
-    systemd openssl libfaketime libcjson1 libdlt2 libwrap0 libmosquitto1
+    ffmpeg systemd openssl libfaketime libcjson1 libdlt2 libwrap0 libmosquitto1
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || sh deploy/need.sh chromium fonts-dejavu-core
-[ -x .tools/usr/sbin/mosquitto ] && [ -x .tools/usr/bin/promtool ] && exit 0
+[ -x .tools/usr/sbin/mosquitto ] && [ -x .tools/usr/bin/promtool ] && [ -x .tools/usr/bin/prometheus-alertmanager ] && exit 0
 mkdir -p .tools
 cd .tools
-wanted="mosquitto prometheus"
+wanted="mosquitto prometheus prometheus-alertmanager"
 apt-cache show mosquitto >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) apt-get update -qq
 [ -n "$(apt-cache show promtool 2>/dev/null)" ] && wanted="$wanted promtool"
 apt-cache depends mosquitto | grep -o 'libwebsockets[0-9a-z]*' | head -1 | xargs -r sh ../deploy/need.sh

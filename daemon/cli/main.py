@@ -113,13 +113,14 @@ framedrift.add_command(anchor)
 
 @framedrift.command()
 @click.argument("results", type=PATH)
-@output("The page to write.", default="report.html", show_default=True)
+@output("The page to write, or its findings for a .json name.", default="report.html", show_default=True)
 @click.option(
     "--boxes", type=PATH, metavar="CSV", help="Downstream boxes, to compare their steadiness before and after."
 )
+@click.option("--source", type=PATH, help="The folder or video, for pictures. A folder nearby is found by itself.")
 @force
 def report(**arguments: Any) -> None:
-    """Plot a results file, or a site file's history, as one HTML page."""
+    """Say what happened to a camera, from a results file or a site file's history."""
     from framedrift.daemon.report.page import report
 
     report(**arguments)

@@ -18,6 +18,7 @@ from framedrift.daemon.config import site
 from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Event, Result
+from framedrift.daemon.verdict import CODES
 from framedrift.estimators.tracking.estimate import ANCHOR_REASONS, FLAGS, STATUSES, Estimate
 
 MAX_ZONES = 50
@@ -81,7 +82,7 @@ class MetricsServer(Output, Collector):
 
     def _gauges(self) -> Iterator[tuple[str, str, Value | Labelled]]:
         health, camera = self._health(), self._camera()
-        latest, settings = camera.latest, camera.site
+        latest, settings, verdict = camera.latest, camera.site, camera.verdict.code
         estimate = latest.estimate if latest else Estimate(None, "no_frames")
         # Some signals are computed only at audits; each stands until the next is overdue.
         since_s = (
@@ -123,6 +124,7 @@ class MetricsServer(Output, Collector):
             "1 for why the track is lost.",
             ("reason", {name: name == estimate.reason for name in REASONS}),
         )
+        yield "verdict", "1 for what needs attention first.", ("verdict", {name: name == verdict for name in CODES})
         yield "flag", "1 for each raised flag.", ("flag", {name: name in estimate.flags for name in FLAGS})
         yield "signal_ratio", "The latest value of each signal.", ("signal", signals)
         yield "signal_threshold_ratio", "What each signal must exceed.", ("signal", settings.thresholds.model_dump())

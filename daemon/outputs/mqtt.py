@@ -59,7 +59,7 @@ class MqttPublisher(Output):
 
     def _connect(self) -> None:
         """A new client, since an old one would replay its stale queue. Its fixed id makes the broker drop the old."""
-        self._subscribed_at_s = math.inf
+        self._subscribed_at_s, self._summaries = math.inf, home_assistant.Summaries()
         self._remembered: str | None = None
         self._unsent: deque[MQTTMessageInfo] = deque()
         self._in_flight: deque[tuple[int, MQTTMessageInfo]] = deque()
@@ -165,6 +165,8 @@ class MqttPublisher(Output):
         if self._announce:
             self._announce = False
             self._client.publish(*home_assistant.discovery(self._camera().site, self._root), qos=1, retain=True)
+        if self._options.home_assistant and (summary := self._summaries.due(self._camera(), now_s)):
+            self._publish("summary", summary, retain=True)
         self._send_state()
         self._send_backlog()
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.state.epoch import Epoch
+from framedrift.daemon.verdict import Verdict, judge
+from framedrift.daemon.zones.shapes import Zone
 
 
 class CameraState(NamedTuple):
@@ -19,6 +21,13 @@ class CameraState(NamedTuple):
     unacknowledged_px: float | None
     store_healthy: bool | None
     network_runs: int
+    knock: tuple[float, float] | None
+    zones: list[Zone] | None
+    """As they lie in the present reference; None while they are withheld."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self.latest, self.unacknowledged_px, self.knock)
 
 
 StateReader = Callable[[], CameraState]

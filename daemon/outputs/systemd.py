@@ -6,8 +6,8 @@ import math
 import os
 import time
 
-from framedrift.daemon.outputs.output import Output
-from framedrift.daemon.results import Event, Result
+from framedrift.daemon.outputs.output import Output, StateReader
+from framedrift.daemon.results import Event
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log
 
@@ -15,8 +15,8 @@ from framedrift.daemon.system.logs import log
 class SystemdNotifier(Output):
     """Also writes the events to the log, which is all that a quiet journal needs."""
 
-    def __init__(self) -> None:
-        self._notify = None
+    def __init__(self, camera: StateReader) -> None:
+        self._notify, self._camera = None, camera
         if "NOTIFY_SOCKET" in os.environ:
             try:
                 from systemd.daemon import notify
@@ -25,7 +25,6 @@ class SystemdNotifier(Output):
             self._notify = notify
         self._interval_s = min(2.0, int(os.environ.get("WATCHDOG_USEC", 10**7)) / 4e6)
         self._fed_at_s = -math.inf
-        self._latest: Result | None = None
 
     def say(self, message: str) -> None:
         if self._notify:
@@ -33,9 +32,6 @@ class SystemdNotifier(Output):
 
     def reloading(self) -> None:
         self.say(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
-
-    def result(self, result: Result) -> None:
-        self._latest = self._latest if result.frame.late else result
 
     def event(self, event: Event) -> None:
         if event.name != "ANCHOR_CHANGED":  # the camera has logged it
@@ -45,4 +41,6 @@ class SystemdNotifier(Output):
     def tick(self) -> None:
         if self._notify and time.monotonic() - self._fed_at_s >= self._interval_s:
             self._fed_at_s = time.monotonic()
-            self.say(f"WATCHDOG=1\nSTATUS={self._latest.summary if self._latest else 'waiting for the first frame'}")
+            state = self._camera()
+            said = [state.latest.summary if state.latest else "", state.verdict.headline, state.verdict.advice]
+            self.say(f"WATCHDOG=1\nSTATUS={'. '.join(filter(None, said))}")

@@ -6,11 +6,15 @@ import base64
 import binascii
 import hmac
 import re
+import time
 from collections import deque
+from datetime import datetime
 from email.message import Message
 from importlib.resources import files
 from threading import Lock
 from typing import Any
+
+import numpy as np
 
 from framedrift.daemon.config import site
 from framedrift.daemon.config.address import is_loopback
@@ -18,14 +22,17 @@ from framedrift.daemon.outputs.live_stream import LiveStream
 from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.outputs.serving import Reply, Server
-from framedrift.daemon.results import REASONS, Result, to_json
+from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.sources.pictures import as_jpeg, decode
+from framedrift.daemon.verdict import way_back
 from framedrift.daemon.zones.measuring import FIELDS as ZONE_FIELDS
+from framedrift.estimators.geometry.lens import Lens
 from framedrift.estimators.image.pyramid import Pyramid, fitted
 
 _STATIC = {
     "/": ("page.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
+    "/drawing.js": ("drawing.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
 _SAFETY = {
@@ -33,16 +40,32 @@ _SAFETY = {
     "X-Content-Type-Options": "nosniff",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-_PREVIEW_PX = 1280
+_PREVIEW_PX = {"preview": 1280, "small": 400}
 _TRAIL_POINTS = 360
 _LONGEST_TRAIL_STEP_S = 240
+
+
+def _lens_in_words(latest: Result | None) -> str:
+    if latest is None or (warp := latest.estimate.warp) is None or latest.estimate.drift is None:
+        return "Not known while the picture is not recognised."
+    if latest.estimate.drift.pan_deg is None:
+        return "It is learnt as the camera moves; not enough is known yet."
+    lens, edge = Lens(*warp.k), np.array([[warp.reference.size[0] / 2 / warp.reference.scale[0], 0]])
+    across, _, depth = lens.rays(edge)[:, 0]
+    squeezed = 1 - float(edge[0, 0] * depth / across)
+    return (
+        "It bends little or not at all."
+        if abs(squeezed) < 0.02
+        else f"It bends the edges by {abs(squeezed):.0%}, which is allowed for."
+    )
 
 
 class CameraPage(Output):
     def __init__(self, options: site.Web, camera: StateReader) -> None:
         self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
-        self._trail_step_s = 0.5
+        self._trail_step_s, self._heard_at_s = 0.5, time.monotonic()
+        self._zone_stats: dict[str, Any] = {}
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
         self._stream = LiveStream()
         self._server = Server(options.listen, "web.listen", self._respond)
@@ -53,6 +76,9 @@ class CameraPage(Output):
     def result(self, result: Result) -> None:
         """Keeps the recent drift: finely at first, and more coarsely until it spans a day."""
         self._stream.result(result)
+        if not result.frame.late:
+            self._heard_at_s = time.monotonic()
+            self._zone_stats = result.fields["zone_stats"] or (self._zone_stats if result.fields["zones"] else {})
         clock_s, drift = result.frame.clock_s, result.estimate.drift
         if not result.frame.late and (not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
@@ -90,7 +116,9 @@ class CameraPage(Output):
             return self._stream.reply()
         if path == "/status.json":
             return Reply(to_json(self._status()).encode(), "application/json")
-        if not re.fullmatch(r"/(rectified|frame|preview|reference|anchors/\d{1,9})\.jpg", path):
+        if path == "/shapes.json":
+            return Reply(to_json(self._shapes()).encode(), "application/json")
+        if not re.fullmatch(r"/(rectified|frame|preview|small|reference|small-reference|anchors/\d{1,9})\.jpg", path):
             return Reply(b"No such page.\n", status=404)
         with self._drawing:
             return self._picture(path[1:-4])
@@ -101,10 +129,11 @@ class CameraPage(Output):
         picture = None
         if name == "rectified" and latest:
             picture = Rectifier(settings.rectified).picture(latest)
-        elif name in ("frame", "preview") and view:
-            picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX))
-        elif name == "reference" and epoch:
-            picture = decode(epoch.picture).view.colour(epoch.size)
+        elif name in ("frame", *_PREVIEW_PX) and view:
+            picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX[name]))
+        elif name.endswith("reference") and epoch:
+            size = epoch.size if name == "reference" else fitted(epoch.size, _PREVIEW_PX["preview"])
+            picture = decode(epoch.picture).view.colour(size)
         elif epoch and (anchor := next((each for each in epoch.map.anchors if name == f"anchors/{each.id}"), None)):
             picture = anchor.view.colour(fitted(anchor.view.size, 320))
         if picture is None:
@@ -114,19 +143,51 @@ class CameraPage(Output):
             if latest and name in ("rectified", "frame", "preview")
             else {}
         )
-        return Reply(as_jpeg(picture, 75 if name == "preview" else 92), "image/jpeg", headers=described)
+        described["X-Framedrift-Age"] = to_json(latest and self._age_s(latest))
+        described["X-Framedrift-Reference"] = epoch.reference_id if epoch else ""
+        quality = 92 if name in ("rectified", "frame", "reference") else 70
+        return Reply(as_jpeg(picture, quality), "image/jpeg", headers=described)
+
+    def _age_s(self, latest: Result) -> float:
+        """A file is as old as its picture, however lately it was read."""
+        frame, since_s = latest.frame, time.monotonic() - self._heard_at_s
+        taken = frame.time or (datetime.combine(frame.day, datetime.max.time()) if frame.day else None)
+        return round(max(since_s, time.time() - taken.timestamp() if taken and frame.file else 0), 1)
 
     def _status(self) -> dict[str, Any]:
-        (settings, epoch, latest, *_), trail = self._camera(), list(self._trail)
+        state, trail = self._camera(), list(self._trail)
+        settings, epoch, latest, *_ = state
         return {
             "name": f"{settings.site} / {settings.camera}",
             "result": latest and latest.fields,
-            "why": REASONS.get(latest.estimate.reason or "") if latest else "Waiting for the first frame.",
+            "why": state.verdict.advice if latest is None or latest.estimate.reason else None,
+            "verdict": state.verdict._asdict(),
+            "age_s": latest and self._age_s(latest),
+            "old_after_s": 3 * (settings.source.interval_s or (3600 if latest and latest.frame.file else 5)),
+            "way_back": way_back(latest) if latest else [],
+            "unacknowledged_px": state.unacknowledged_px,
+            "zone_stats": self._zone_stats,
+            "lens": _lens_in_words(latest),
+            "reference": epoch and {"id": epoch.reference_id, "size": epoch.size},
             "landmarks": latest.estimate.landmarks().round(1).tolist() if latest else [],
             "trail": [(round(clock_s - trail[-1][0], 1), drift_px) for clock_s, drift_px in trail],
             "drift_limit_px": settings.tracking.drift_limit_px,
             "anchors": epoch.listing() if epoch else [],
         }
+
+    def _shapes(self) -> dict[str, Any]:
+        """The site file's `zones` and `masks`, for the present reference. Withheld zones are left out."""
+        state = self._camera()
+        options, placed = state.site.zones, {zone.name: zone.vertices.round(1).tolist() for zone in state.zones or ()}
+        zones = options.model_dump(mode="json", exclude_defaults=True, exclude={"reference_id"})
+        if state.zones is None:
+            zones = {name: value for name, value in zones.items() if name == "stats_interval_s"}
+        zones |= {"polygons": {name: placed[name] for name in options.polygons if name in placed}}
+        zones |= {"points": {name: placed[name][0] for name in options.points if name in placed}}
+        if state.epoch and not any(zone.carried_px for zone in state.zones or () if zone.origin):
+            zones["reference_id"] = state.epoch.reference_id
+        withheld = state.zones is None and bool(state.latest and state.latest.zone_names)
+        return {"zones": zones, "masks": state.site.masks.model_dump(), "withheld": withheld}
 
     def close(self) -> None:
         self._stream.close()

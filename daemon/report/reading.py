@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from framedrift.daemon.outputs.tables import DRIFT_COLUMNS, H_COLUMNS
+from framedrift.daemon.outputs.tables import DRIFT_COLUMNS, H_COLUMNS, NESTED_COLUMNS
 from framedrift.daemon.state import history
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.logs import log
@@ -90,8 +90,9 @@ def _from_csv(path: Path) -> Iterator[Row]:
                 [[float(row[name]) for name in H_COLUMNS[start : start + 3]] for start in (0, 3, 6)] if held else None
             )
             row["drift"] = {name: float(row[f"drift_{name}"]) for name in DRIFT_COLUMNS} if held else None
-            row["size"] = row["width"] and (int(float(row["width"])), int(float(row["height"])))
-            row["anchor"] = row["anchor_id"] and {"id": int(float(row["anchor_id"]))}
+            for size, prefix in (("size", ""), ("reference_size", "reference_")):
+                row[size] = row[f"{prefix}width"] and [int(float(row[prefix + side])) for side in ("width", "height")]
+            row |= {name: from_json(row[name]) for name in NESTED_COLUMNS if row.get(name)}
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{path}:{line}: not a row as `framedrift analyze` writes it") from None
         yield row

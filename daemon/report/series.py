@@ -1,106 +1,121 @@
-"""A run of results boiled down to what the report shows, in memory of a few numbers a result."""
+"""A run of results boiled down to what the report needs, in memory of a few numbers a result."""
 
 from __future__ import annotations
 
 import math
 from array import array
-from collections import Counter
-from dataclasses import dataclass
-from datetime import datetime
+from collections import defaultdict
+from datetime import datetime, timezone
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.daemon.config.site import Site
-from framedrift.daemon.events import LONGEST_KNOCK_GAP_S, POSE_INTERVAL_S, Knocks
 from framedrift.daemon.report.reading import Row
+from framedrift.daemon.zones.measuring import usable
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import corners_px, project_few
 from framedrift.estimators.tracking.estimate import STATUSES
 
-MEASURES = ("max_px", "x_px", "y_px", "error_px", "reprojection_px", "flow_residual_px")
-_UNTIMED_STEP_S = 3600
-_NOTHING = (math.nan,) * len(MEASURES)
+DRIFTS = ("max_px", "x_px", "y_px", "roll_deg")
+_COLUMNS = ("at_s", "status", "error_px", *DRIFTS)
+_LEAST_TIMED_SHARE = 0.7
+_UNTIMED_STEP_S = 3600.0
 
 
-@dataclass(frozen=True)
-class Note:
-    """Something that happened at one result."""
+class Label(NamedTuple):
+    """How one result is known to a person."""
 
-    index: int
-    where: str
-    text: str
+    time: str | None
+    file: str | None
+    pts: float | None
+    picture_id: str | None
+    reason: str | None
+
+
+def _seconds(row: Row) -> float:
+    if not (stamp := row["time"] or (row.get("date") and f"{row['date']}T12:00Z")):
+        return math.nan if row["pts"] is None else float(row["pts"])
+    time = datetime.fromisoformat(stamp.replace("Z", "+00:00"))
+    return (time if time.tzinfo else time.replace(tzinfo=timezone.utc)).timestamp()
 
 
 class Series:
-    def __init__(self, site: Site) -> None:
-        self._site, self._values = site, array("d")
-        self._knocks, self._looked_at_s, self._clock_s = Knocks(math.inf), -math.inf, 0.0
-        self._last: Row = {}
-        self._last_s = math.nan
-        self._anchor: int | None = None
-        self._logged = False
-        self.name, self.count, self.dated = "", 0, True
-        self.reasons: Counter[str] = Counter()
-        self.knocks: list[Note] = []
-        self.steps: list[Note] = []
-        self.changes: list[Note] = []
-        self.knocked_px = 0.0
+    def __init__(self, tolerance_px: float) -> None:
+        self.tolerance_px, self.name, self.dated = tolerance_px, "", False
+        self.labels: list[Label] = []
+        self.references: list[tuple[int, str]] = []
+        """Each, with the index of its first result."""
+        self.zones: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        """By fours: a result's index, `gcc`, `fixed_gcc`, and whether it is usable."""
+        self._values, self._corners = array("d"), array("d")
+        self._coordinates: object = None
+        self._last, self._offset = np.zeros(8), np.zeros(8)
 
-    def _note(self, row: Row, text: str) -> Note:
-        seconds = f"{row['pts']:.1f} s" if row.get("pts") is not None else f"frame {self.count}"
-        return Note(max(0, self.count - 1), " ".join(filter(None, (row.get("time"), row.get("file")))) or seconds, text)
+    def __len__(self) -> int:
+        return len(self.labels)
 
-    def add(self, row: Row) -> None:
-        if "event" in row:
-            if row["event"] == "ANCHOR_CHANGED":
-                self._logged = True
-                self.changes.append(self._note(row, "anchor {anchor} {action}: {reason}".format(**row["detail"])))
-            return
-        time, pts, drift = row["time"], row["pts"], row["drift"]
-        at_s = math.nan if pts is None else pts
-        if time:
-            at_s = datetime.fromisoformat(time.replace("Z", "+00:00")).timestamp()
-        self._clock_s += at_s - self._last_s if at_s >= self._last_s else _UNTIMED_STEP_S
-        self.dated &= bool(time)
-        self.count += 1
-        measures = _NOTHING
-        if row["reference_id"] != self._last.get("reference_id"):
-            self.name, self._knocks = f"{row['site']} / {row['camera']}", Knocks(math.inf)
-            if self._last.get("reference_id") and row["reference_id"]:
-                self.changes.append(self._note(row, f"the reference became {row['reference_id']}"))
+    def add(self, row: Row) -> bool:
+        """False for what is not about a picture: an event, or a clean shutdown."""
+        if "event" in row or row["reason"] == "stopped":
+            return False
+        drift, index = row["drift"], len(self)
+        self.name, self.dated = f"{row['site']} / {row['camera']}", self.dated or bool(row["time"] or row.get("date"))
+        if row["reference_id"] and (not self.references or self.references[-1][1] != row["reference_id"]):
+            self.references.append((index, row["reference_id"]))
+        measures, status = [math.nan] * (1 + len(DRIFTS)), row["status"]
         if drift:
-            flow_px = row["flow_residual_px"]
-            measures = (
-                drift["max_px"],
-                drift["x_px"],
-                drift["y_px"],
-                row["error_px"],
-                row["reprojection_px"],
-                math.nan if flow_px is None else flow_px,
-            )
-            self._moved(row)
-        else:
-            self.reasons[row["reason"]] += 1
-        self._values.extend((at_s, STATUSES.index(row["status"]), *measures))
-        self._last, self._last_s = row, at_s
+            measures = [(row.get("warp") or row)["error_px"], *(drift[name] for name in DRIFTS)]
+            status = "TRACKING" if "lens" in (row.get("flags") or ()) else status
+            self._place(row)
+        self._values.extend((_seconds(row), STATUSES.index(status), *measures))
+        time = row["time"] or row.get("date")
+        self.labels.append(Label(time, row.get("file"), row["pts"], row.get("picture_id"), row["reason"]))
+        for name, stats in (row.get("zone_stats") or {}).items():
+            if stats and stats["gcc"] is not None:
+                good = usable(stats, row["zone_error_px"][name], row["zone_in_view"][name], self.tolerance_px)
+                self.zones[name].extend((index, stats["gcc"], stats.get("fixed_gcc") or math.nan, good))
+        return True
 
-    def _moved(self, row: Row) -> None:
-        if self._anchor not in (None, row["anchor"]["id"]) and not self._logged:
-            self.changes.append(self._note(row, f"from anchor {self._anchor} to {row['anchor']['id']}"))
-        self._anchor = row["anchor"]["id"]
-        if self._clock_s - self._looked_at_s >= POSE_INTERVAL_S - 1e-3:
-            self._looked_at_s, here_px = self._clock_s, project_few(row["H"], corners_px(tuple(row["size"])).tolist())
-            if knock := self._knocks.seen(here_px, row["error_px"], self._clock_s, self._site):
-                if knock["within_s"] >= LONGEST_KNOCK_GAP_S:
-                    self.steps.append(
-                        self._note(row, f"{knock['jump_px']:.1f} px in {knock['within_s'] / 86400:.0f} days")
-                    )
-                    return
-                self.knocked_px += knock["jump_px"]
-                self.knocks.append(self._note(row, f"a jump of {knock['jump_px']:.1f} px"))
+    def _place(self, row: Row) -> None:
+        """A new reference, or a picture of another shape, is no move: the path goes on from where it was."""
+        here = np.ravel(project_few(row["H"], corners_px(tuple(row["size"])).tolist()))
+        if (coordinates := (row["reference_id"], round(row["size"][0] / row["size"][1], 1))) != self._coordinates:
+            self._coordinates, self._offset = coordinates, self._last - here
+        self._last = here + self._offset
+        self._corners.extend(self._last.tolist())
 
-    def columns(self) -> dict[str, Array]:
-        """`at_s`, `status` as an index into `STATUSES`, and the `MEASURES`, which are NaN while lost."""
-        return dict(
-            zip(("at_s", "status", *MEASURES), np.frombuffer(self._values).reshape(self.count, -1).T, strict=True)
-        )
+    def column(self, name: str) -> Array:
+        """NaN where the track was lost. A `status` is an index into STATUSES."""
+        return np.frombuffer(self._values).reshape(len(self), -1)[:, _COLUMNS.index(name)]
+
+    @property
+    def corners_px(self) -> Array:
+        """Of each result that was held."""
+        return np.array(self._corners).reshape(-1, 4, 2)
+
+    @cached_property
+    def timed_s(self) -> Array | None:
+        """When each result was; one whose time is missing or out of order gets its neighbours'. None if many are."""
+        at_s = self.column("at_s")
+        known = np.flatnonzero(np.isfinite(at_s))
+        if len(known) > 2:
+            padded = np.r_[-np.inf, at_s[known], np.inf]
+            before, own, after = padded[:-2], padded[1:-1], padded[2:]
+            odd = ((own < before) | (own > after)) & (before <= after)
+            known = known[~odd]
+            known = known[at_s[known] >= np.maximum.accumulate(at_s[known])]
+        if len(known) < max(2, _LEAST_TIMED_SHARE * len(self)) or not np.ptp(at_s[known]):
+            return None
+        return np.asarray(np.interp(np.arange(len(self)), known, at_s[known]))
+
+    @property
+    def clock_s(self) -> Array:
+        return _UNTIMED_STEP_S * np.arange(len(self)) if self.timed_s is None else self.timed_s
+
+    def where(self, index: int) -> str:
+        """The shortest words that find a result."""
+        label = self.labels[index]
+        if label.time:
+            return label.time[:16].replace("T", " ") + " UTC" * (len(label.time) > 10)
+        return label.file or (f"picture {index + 1}" if label.pts is None else f"{label.pts:.1f} s")

@@ -11,6 +11,8 @@ from grafana_foundation_sdk.models import common as choices
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from framedrift.daemon.verdict import CODES
+
 FOLDER = Path(__file__).with_name("dashboards")
 _SOURCE = models.DataSourceRef("prometheus", "${datasource}")
 _FLEET = '{site=~"$site"}'
@@ -81,12 +83,12 @@ def _board(uid: str, title: str, *variables: dashboard.QueryVariable) -> dashboa
 
 
 def fleet() -> dashboard.Dashboard:
-    known, up, lost = _each("source_up", "last_over_time({}[7d])"), _each("source_up"), _each("track_lost")
+    known, up = _each("source_up", "last_over_time({}[7d])"), _each("source_up")
     silent = f"({known} unless {up} == 1)"
     drift = _each("unacknowledged_drift_pixels", "last_over_time({}[20h])")
     limit = _each("drift_limit_pixels")
     dirty = 'max by (site, camera) (framedrift_flag{site=~"$site", flag="dirty_lens"})'
-    blind = 'max by (site, camera) (framedrift_lost_reason{site=~"$site", reason!~"dark|no_frames"})'
+    blind = 'max by (site, camera) (framedrift_lost_reason{site=~"$site", reason!~"dark|no_frames|stopped"})'
     knocks = 'round(sum by (site, camera) (increase(framedrift_events_total{site=~"$site", event="KNOCK"}[24h])))'
     # The first that applies is the camera's need; `or` keeps only that one.
     conditions = (silent, f"({blind} == 1)", f"({drift} > {limit})", f"({dirty} == 1)", f"({knocks} > 0)", known)
@@ -143,7 +145,7 @@ def fleet() -> dashboard.Dashboard:
     for panel in (
         _count("Cameras", known, "green"),
         _count("Silent", silent, "red"),
-        _count("Track lost", f"{lost} == 1 and {up} == 1", "red"),
+        _count("Track lost", f"{blind} == 1", "red"),
         _count("Past the drift limit", f"{drift} > {limit}", "orange"),
         _count("Dirty lens", f"{dirty} == 1", "yellow"),
         _count("Knocked today", f"{knocks} > 0", "yellow"),
@@ -166,7 +168,14 @@ def camera() -> dashboard.Dashboard:
     seconds = f"histogram_quantile(0.95, {_rate('frame_seconds_bucket', 'le')})"
     changes = f"sum by (reason) (increase(framedrift_anchor_changes_total{{{_CAMERA}}}[$__rate_interval]))"
     board = _board("framedrift-camera", "framedrift: camera", sites, cameras)
+    colours = {"good": "green", "idle": "blue", "warn": "orange", "bad": "red"}
+    verdicts = " or ".join(
+        f"{value} * (" + _one("verdict", also=f', verdict="{code}"') + " == 1)" for value, code in enumerate(CODES)
+    )
     for panel in (
+        _panel(statetimeline, "Verdict", 24, 4, {"verdict": verdicts}).mappings(
+            _named(*((words, colours[level]) for level, words in CODES.values()))
+        ),
         _panel(statetimeline, "Status", 24, 4, {"status": rank}).mappings(_named(*_STATUS)),
         _plot(
             "Drift",
@@ -178,8 +187,16 @@ def camera() -> dashboard.Dashboard:
             },
         ),
         _plot(
-            "Error bound", "suffix: px", {"error_px": _one("error_bound_pixels"), "tolerance": _one("tolerance_pixels")}
+            "Error bound",
+            "suffix: px",
+            {
+                "H": _one("error_bound_pixels"),
+                "zones": _one("warp_error_bound_pixels"),
+                "tolerance": _one("tolerance_pixels"),
+            },
         ),
+        _plot("Zones: greenness (gcc)", "none", {"{{zone}}": _one("zone_gcc_ratio", "zone")}).min(None),
+        _plot("Zones: share in view", "percentunit", {"{{zone}}": _one("zone_in_view_ratio", "zone")}),
         _plot("Reprojection error", "suffix: px", {"reprojection": _one("reprojection_error_pixels")})
         .thresholds(_steps((None, "green"), (1.5, "orange"), (3, "red")))
         .thresholds_style(dashed)

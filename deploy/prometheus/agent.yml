@@ -1,5 +1,6 @@
 # For a box behind carrier NAT: it scrapes its own cameras and pushes. Start Prometheus on the box with
 # --enable-feature=agent (--agent from version 3), and the central one with --web.enable-remote-write-receiver.
+# Add --storage.agent.retention.max-time=72h on the box, or it drops its backlog after four hours offline.
 global:
   scrape_interval: 60s
   external_labels:

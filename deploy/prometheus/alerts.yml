@@ -23,7 +23,7 @@ groups:
         expr: >-
           max by (site, camera) (min_over_time(framedrift_track_lost[18h]) and framedrift_track_lost offset 18h
             and framedrift_source_up == 1) == 1
-          or max by (site, camera) (framedrift_lost_reason{reason=~"view_changed|reference_mismatch|no_anchor"}) == 1
+          or max by (site, camera) (framedrift_lost_reason{reason=~"view_changed|reference_mismatch|no_anchor|frozen"}) == 1
         for: 2h
         labels: {severity: critical}
         annotations:

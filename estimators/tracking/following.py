@@ -22,6 +22,7 @@ _MOMENTUM_PX, _KNOCK_PX = 0.6, 20
 """A smaller move is partly noise, and is averaged; a larger one is not expected to go on."""
 _LOOK_INTERVAL_S, _HURRIED_INTERVAL_S = 0.55, 0.15
 """Between looks for firm ground, and the same while it is in doubt. Eight of the former span a gust."""
+_SLIP = 0.05
 _USUAL_MEMORY_S = 6 * 3600
 """After about this long, something that stands in view counts as usual."""
 
@@ -53,6 +54,11 @@ def is_usual(job: Job, track: Track, found: Registration | None) -> bool:
         return support.firm_ratio >= ratio / 2
     alike = ratio**3 < support.inlier_ratio / usual.inlier_ratio < ratio**-3
     return alike and support.firm_ratio >= ratio * usual.firm_ratio and support.mismatch <= 2 * usual.mismatch + 0.02
+
+
+def has_slipped(track: Track, found: Registration) -> bool:
+    """Whether some firm ground has gone at a stroke, as what is unique does when the rest has jumped by one row."""
+    return bool(track.usual and found.landmarks and found.landmarks.firm_ratio < track.usual.firm_ratio - _SLIP)
 
 
 def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:

@@ -39,7 +39,7 @@ def _met(job: Job, found: Measurement, known: list[Measurement]) -> list[Measure
     seen = {each.anchor.id for each in known}
     others = [each for each in job.map.ranked(job.view, job.map.reference.id) if each.id not in seen][:_ANCHORS_MET]
     met = [relocalisation.meet(job, found, anchor) for anchor in others]
-    unsettled = found.registration.tiles is not None or job.policy.thin(found)
+    unsettled = found.registration.tiles is not None or job.policy.thin(found) or not all(each.tied for each in others)
     if unsettled and not all(met) and (not job.continuous or job.buckets.take("meeting")):
         met = [
             each or relocalisation.meet_in_any_light(job, found, anchor)

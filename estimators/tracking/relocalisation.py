@@ -96,5 +96,6 @@ def meet_in_any_light(job: Job, known: Measurement, anchor: Anchor) -> Measureme
     """The same by its tiles, which is slower."""
     registrar, guess = job.registrar(anchor), job.guess(anchor, known.pose.warp)
     found = registrar.where_expected(guess)
-    found = found if anchor.tied else found and rivals.unrivalled(registrar, found)
-    return found and job.measurement(anchor, _polished(registrar, found, guess))
+    if found is None or not (anchor.tied or next(rivals.guesses(registrar, found), None) is None):
+        return None
+    return job.measurement(anchor, _polished(registrar, found, guess))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from framedrift.estimators.geometry.homography import px_per_unit
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays, quality
@@ -82,6 +83,8 @@ def _keep_tracking(job: Job, state: Tracking) -> Outcome:
     anchor = job.followable(track.anchor_id)
     if anchor is None or (followed := following.follow(job, track, anchor)) is None:
         return _search(job, Lost("no_match", track), state, [])
+    if following.has_slipped(track, followed) and job.buckets.take("surprise"):
+        track = track._replace(audit_at_s=job.clock_s)
     audit, due = track.audit, job.clock_s >= track.audit_at_s
     if not (due or audit.bend or (audit.dirty_lens and followed.inlier_ratio > _DRYING * audit.landmark_ratio)):
         track, measured = following.on_firm_ground(job, track, anchor, followed)
@@ -177,7 +180,8 @@ def _search(job: Job, lost: Lost, before: State, provisional: list[Measurement])
     if track and held:
         expected = held.tie.through(track.pose.warp.lens).warp.then(track.predicted)
     ranked = job.map.ranked(job.view, held.id if held else None)
-    tied = [anchor for anchor in ranked if anchor.tied]
+    loose = job.settings.tracking.tolerance_px / px_per_unit(job.map.reference.view.size)
+    tied = sorted((anchor for anchor in ranked if anchor.tied), key=lambda anchor: anchor.error > loose)
     found = relocalise(job, *_shortlist(job, tied, lost.back_off), expected)
     if found == "no_match" and (bridge := _bridge(job, before)):
         found = relocalise(job, bridge, [], expected)

@@ -21,6 +21,11 @@ def test_a_jump_that_lasts_is_a_knock_and_a_sway_is_not():
     assert events(frame(step / 2, 12 * (step in (5, 6))) for step in range(20)) == []
 
 
+def test_one_stray_picture_is_no_knock_and_a_lasting_step_is():
+    assert events(frame(3600 * hour, 12 * (hour == 4)) for hour in range(8)) == []
+    assert events(frame(3600 * hour, 12 * (hour >= 4)) for hour in range(8)) == ["KNOCK"]
+
+
 def test_a_short_loss_is_no_event_and_a_long_one_is_two():
     assert events(frame(second, covered=3 < second < 8) for second in range(20)) == []
     assert events(frame(second, covered=3 < second < 20) for second in range(30)) == ["TRACK_LOST", "TRACK_REGAINED"]

@@ -93,4 +93,4 @@ def test_a_reset_carries_zones_over_or_withholds_them_also_after_a_restart(tmp_p
 def test_rectified_pictures_invent_no_pixels(tmp_path):
     run("analyze", write_pictures(tmp_path / "in", [0, 30], "{}.png"), "--rectified", tmp_path / "out")
     steady = cv2.imread(str(tmp_path / "out/2.png"), cv2.IMREAD_UNCHANGED)
-    assert not steady[:, :25].any() and steady[60:-60, 40:-20, 3].all()
+    assert not steady[:, :25].any() and steady[70:-70, 40:, 3].all()

@@ -1,7 +1,9 @@
 import json
 import re
+import socket
 import subprocess
 from contextlib import closing
+from itertools import accumulate
 
 import pytest
 import yaml
@@ -30,6 +32,7 @@ def shipped(name, tmp_path, port):
     config["global"] |= {"scrape_interval": "1s", "evaluation_interval": "1s"}
     if "rule_files" in config:
         config["rule_files"] = [str(PROMETHEUS / each) for each in config["rule_files"]]
+    config.pop("alerting", None)
     (tmp_path / "cameras.yml").write_text(yaml.safe_dump([{"targets": [f"127.0.0.1:{port}"]}]))
     return config
 
@@ -48,9 +51,27 @@ def test_each_alert_passes_its_promtool_test_and_has_advice():
         assert rule["labels"]["severity"] and rule["annotations"].keys() == {"summary", "description"}
 
 
-def test_every_panel_has_data_from_a_real_daemon_and_a_knock_fires_its_alert(daemon, camera, clips, parts, tmp_path):
-    prometheus = parts(rig.Prometheus)
-    prometheus.start(shipped("prometheus.yml", tmp_path, daemon.port))
+class Alertmanager(rig.Part):
+    def start(self, webhook):
+        config = yaml.safe_load((ROOT / "deploy/alertmanager.yml").read_text())
+        config["route"]["group_wait"], config["receivers"][0]["webhook_configs"][0]["url"] = "1s", webhook
+        (self.folder / "alertmanager.yml").write_text(yaml.safe_dump(config))
+        options = f"--config.file={self.folder}/alertmanager.yml --storage.path={self.folder} --cluster.listen-address="
+        self._spawn(
+            [rig.tool("prometheus-alertmanager"), *options.split(), f"--web.listen-address=127.0.0.1:{self.port}"]
+        )
+
+
+def test_every_panel_has_data_and_a_real_knock_reaches_a_webhook(daemon, camera, clips, parts, tmp_path):
+    prometheus, alertmanager, webhook = (
+        parts(rig.Prometheus),
+        parts(Alertmanager),
+        socket.create_server(("127.0.0.1", 0)),
+    )
+    alertmanager.start(f"http://127.0.0.1:{webhook.getsockname()[1]}/")
+    alerting = {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{alertmanager.port}"]}]}]}
+    prometheus.start(shipped("prometheus.yml", tmp_path, daemon.port) | {"alerting": alerting})
+    daemon.configure(zones={"polygons": {"plot": [[200, 220], [400, 220], [300, 330]]}})
     daemon.start()
     for queries in (*panels("camera").values(), *panels("fleet").values()):
         for query in queries:
@@ -61,6 +82,10 @@ def test_every_panel_has_data_from_a_real_daemon_and_a_knock_fires_its_alert(dae
     )
     camera.start(clips(pan=15))
     until(lambda: prometheus.query('ALERTS{alertname="FramedriftKnock", alertstate="firing", camera="one"}'))
+    webhook.settimeout(40)
+    with webhook, webhook.accept()[0] as call:
+        call.settimeout(10)
+        assert any(b"farm/one was knocked" in part for part in accumulate(iter(lambda: call.recv(9999), b"")))
 
 
 def test_an_agent_behind_nat_pushes_to_the_centre(daemon, parts, tmp_path):
@@ -109,7 +134,7 @@ def test_the_fleet_queries_are_right_for_200_cameras(daemon, parts, tmp_path):
             (each["metric"]["site"], each["metric"]["camera"]): int(each["value"][1])
             for each in prometheus.query(fleet["Cameras, worst first"][0], at_s)
         }
-    assert counts == [200, 10, 20, 10, 10, 0]
+    assert counts == [200, 10, 10, 10, 10, 0]
     assert len(needs) == 200 and [needs["site-7", str(number)] for number in range(6)] == [0, 5, 4, 3, 2, 0]
 
 

@@ -1,9 +1,11 @@
 """The daemon against a real Mosquitto."""
 
+import json
 import shutil
 import signal
 import subprocess
 
+import jinja2
 import pytest
 
 from benchmarks import rig
@@ -92,7 +94,17 @@ def test_changes_mode_is_quiet_until_the_camera_moves_and_home_assistant_hears_o
     until(lambda: any(each["H"] and each["drift"]["x_px"] > 14 for each in subscriber.heard["result"]))
     subscriber.client.publish("homeassistant/status", "online")
     config = subscriber.next("config", since=1)
-    assert config["state_topic"] == "framedrift/farm/one/state" and config["device"] and config["origin"]
+    assert config["state_topic"] == "framedrift/farm/one/summary" and config["device"] and config["origin"]
+    summary, knock = subscriber.heard["summary"][0], subscriber.next("event", since=0, event="KNOCK")
+
+    def shown(name, message):
+        templates = jinja2.Environment()
+        templates.filters["to_json"] = json.dumps
+        return templates.from_string(config["components"][name]["value_template"]).render(value_json=message)
+
+    assert (shown("verdict", summary), shown("reason", summary)) == ("On its mark", "ok")
+    assert json.loads(shown("knock", knock))["event_type"] == "knock" and not shown("knock", {"event": "TRACK_LOST"})
+    assert len(subscriber.heard["summary"]) < 4
     assert all(each["platform"] and each["unique_id"] for each in config["components"].values())
 
 

@@ -41,35 +41,72 @@ def photograph(page, name):
         page.screenshot(path=f"{folder}/{name}-{page.viewport_size['width']}.png", full_page=True)
 
 
-def test_the_page_says_how_to_re_aim_draws_zones_and_explains_a_loss(page, daemon, camera, clips):
+def test_the_page_leads_with_a_verdict_that_follows_the_camera(page, daemon, camera, clips):
     daemon.configure(zones={"polygons": {MARKUP: [[200, 200], [400, 200], [420, 300]]}})
     daemon.start()
     daemon.tracking()
-    camera.start(clips(pan=25))
     page.goto(daemon.page)
-    expect(page.locator("#aim")).to_contain_text("Pan left 25 px")
+    expect(page.locator("#verdict.good")).to_have_text("On its mark")
+    expect(page.locator("#zone-rows td").nth(1)).to_contain_text("0.")
+    camera.start(clips(pan=25))
+    expect(page.locator("#verdict.bad")).to_contain_text("past its limit of 20")
+    expect(page.locator("#aim")).to_have_text("← Pan left 25 px")
     expect(page.locator("#overlay text")).to_have_text(MARKUP)
-    assert page.locator("#overlay circle").count() > 100 and page.locator("#anchors figure").count() == 1
     photograph(page, "page")
-    page.select_option("#mode", "blend")
-    expect(page.locator("#reference")).to_have_css("opacity", "0.5")
-    page.click("summary")
+    size = page.viewport_size
+    for turned in ({"width": 740, "height": 340}, size):
+        page.set_viewport_size(turned)
+        assert page.locator("#drift").bounding_box()["y"] < min(300, page.locator("#stage").bounding_box()["y"])
+    run("anchor", "acknowledge", daemon.site_file)
+    expect(page.locator("#verdict")).to_contain_text("accepted")
+    camera.kill()
+    expect(page.locator("#verdict")).to_contain_text("No pictures are coming")
+    expect(page.locator("#re-aim")).to_be_hidden()
+    daemon.kill()
+    expect(page.locator("#headline")).to_have_text("framedrift does not answer")
+    page.evaluate("scrollTo(0, 9999)")
+    expect(page.locator(".old #age")).to_be_in_viewport()
+    photograph(page, "stopped")
+
+
+def test_drawing_starts_from_the_site_file_and_starts_again_after_a_reset(page, daemon):
+    masks = {"sensor": [[[0, 0], [0.2, 0], [0, 0.1]]]}
+    daemon.configure(zones={"polygons": {"old": [[9, 9], [99, 9], [9, 99]]}, "points": {"post": [5, 6]}}, masks=masks)
+    daemon.start()
+    daemon.tracking()
+    page.route("**/small-reference.jpg", lambda route: route.abort(), times=2)
+    page.goto(daemon.page)
+    page.click("#drawing summary")
+    expect(page.locator("#frame")).to_have_css("opacity", "0")
+    expect(page.locator("#showing")).to_have_text("reference")
+    expect(page.locator("#overlay text")).to_have_text("old")
     for kind in ("zone", "scene"):
         page.select_option("#kind", kind)
         page.fill("#zone-name", 'a: "b" #c')
         box = page.locator("#stage").bounding_box()
-        for x, y in ((0.25, 0.25), (0.75, 0.25), (0.5, 0.75)):
+        for x, y in ((0.25, 0.25), (0.003, 0.995), (0.5, 0.75)):
             page.click("#overlay", position={"x": x * box["width"], "y": y * box["height"]})
         page.click("#finish")
     pasted = Site.model_validate(daemon.site | yaml.safe_load(page.input_value("#yaml")))
-    assert pasted.zones.polygons['a: "b" #c'][0] == pytest.approx((160, 90), abs=3)
+    assert pasted.zones.polygons['a: "b" #c'][1] == pytest.approx((1, 358), abs=3)
+    assert "old" in pasted.zones.polygons and pasted.zones.points == {"post": (5, 6)} and pasted.masks.sensor
     assert pasted.zones.reference_id == daemon.result()["reference_id"]
     assert pasted.masks.scene[0][2] == pytest.approx((0.5, 0.75), abs=0.01)
     photograph(page, "drawing")
-    camera.kill()
-    expect(page.locator("#why")).to_contain_text("No pictures are coming")
-    daemon.kill()
-    expect(page.locator("#status")).to_have_text("offline")
+    run("anchor", "reset", daemon.site_file)
+    expect(page.locator("#tapped")).to_contain_text("starts again")
+    assert list(yaml.safe_load(page.input_value("#yaml"))["zones"]["polygons"]) == ["old"]
+
+
+def test_an_old_picture_looks_old_and_figures_do_not_wait_for_it(page, daemon, tmp_path):
+    daemon.configure(source={"url": str(write_pictures(tmp_path / "in", [0], "20200501_120000.jpg"))})
+    daemon.start()
+    page.route("**/*.jpg", lambda route: None)
+    page.goto(daemon.page)
+    expect(page.locator("#drift")).to_have_text("0.0 px")
+    expect(page.locator("#headline")).to_have_text("No recent picture")
+    expect(page.locator("#age")).to_contain_text("days ago")
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_pictures_need_loopback_by_name_or_the_password(daemon):
@@ -91,11 +128,15 @@ def test_the_report_tells_creep_from_a_knock_and_compares_boxes(page, tmp_path, 
     pans = [0.5 * index + 55 * (index >= 6) for index in range(12)]
     run("analyze", write_pictures(tmp_path / "in", pans, MARKUP + "{}.jpg"), "--output", tmp_path / results)
     boxes = "".join(f"{index};7;{300 - pan:.1f};200;40;40\r\n".replace(".", ",") for index, pan in enumerate(pans))
-    (tmp_path / "boxes.csv").write_text(f"Cows\r\n\r\nFrame; ID; X; Y; W; H\r\n{boxes}", "utf-8-sig")
+    (tmp_path / "boxes.csv").write_text(f"Cows\r\n\r\nFrame; ID; X; Y; W; H\r\n{boxes}99;7;1;1;9;9", "utf-8-sig")
     run("report", tmp_path / results, "--boxes", tmp_path / "boxes.csv", "--output", tmp_path / "report.html")
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("#verdict")).to_contain_text("knocked once")
-    expect(page.locator("td").first).to_have_text(f"{MARKUP}7.jpg")
+    expect(page.locator(".move")).to_contain_text(f"{MARKUP}7.jpg")
+    expect(page.locator("#boxes")).to_contain_text("12 of 13 rows")
+    assert page.locator("figure img").count() == 3
+    page.locator(".plot").first.click()
+    expect(page.locator(".reading").first).to_contain_text("worst corner")
     assert float(page.inner_text("#before")) < 0.9 < 0.98 < float(page.inner_text("#after"))
     photograph(page, "report")
 
@@ -108,7 +149,4 @@ def test_a_report_from_the_daemons_history(daemon, tmp_path):
     daemon.process.terminate()
     daemon.process.wait(20)
     run("report", daemon.site_file, "--output", tmp_path / "report.html")
-    assert all(
-        words in (tmp_path / "report.html").read_text()
-        for words in ("The camera stood still", "anchor 1 added: first_frame")
-    )
+    assert "The camera stood still" in (page := (tmp_path / "report.html").read_text()) and "Lost pictures" not in page

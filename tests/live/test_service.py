@@ -207,7 +207,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_drops_are_counted():
         yield from (Frame(None, index) for index in range(50))
         link.stop.wait()
 
-    with closing(feed.Feed(Scripted(burst), Source())) as frames:
+    with closing(feed.Feed(Scripted(burst), Source(url="."))) as frames:
         until(lambda: frames.dropped["behind"] == 49)
         assert frames.take(1).clock_s == 49
 
@@ -220,7 +220,7 @@ def test_a_read_that_hangs_for_good_is_abandoned(monkeypatch):
         (never if connection == 1 else link.stop).wait(30 if connection == 1 else 0.01)
         yield Frame(None, connection)
 
-    with closing(feed.Feed(Scripted(hang_once), Source())) as frames:
+    with closing(feed.Feed(Scripted(hang_once), Source(url="."))) as frames:
         assert until(lambda: frames.take(0.05)).clock_s > 1
     never.set()
 
@@ -229,7 +229,7 @@ def test_a_refused_password_is_not_tried_again_soon():
     def refuse(*_):
         raise Refused
 
-    with closing(feed.Feed(Scripted(refuse), Source())) as frames:
+    with closing(feed.Feed(Scripted(refuse), Source(url="."))) as frames:
         assert frames.take(2) is None and frames.source.connections == 1
 
 

@@ -6,3 +6,5 @@ datasources:
     access: proxy
     url: http://127.0.0.1:9090
     isDefault: true
+    jsonData:
+      timeInterval: 60s # the slowest scrape; with less, rate panels are empty for boxes that push
