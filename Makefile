@@ -24,7 +24,7 @@ tools:
 	@sh tests/tools.sh
 
 install:  ## As root: install or upgrade the service (CAMERA=name, GPU_WHEEL=file, PYTHON=path)
-camera:  ## As root: add a site file for CAMERA=name (SITE=name)
+camera:  ## As root: add a site file for CAMERA=name (ADDRESS=host, LOGIN=user, BROKER=host, SITE=name)
 uninstall:  ## As root: remove the service, keeping site files and anchors
 install camera uninstall:
 	@sh deploy/install.sh $@

@@ -7,7 +7,7 @@ import gi
 gi.require_version("Gst", "1.0")
 gi.require_version("GstRtsp", "1.0")
 gi.require_version("GstRtspServer", "1.0")
-from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
+from gi.repository import Gio, GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("clip")
@@ -16,6 +16,9 @@ parser.add_argument("--codec", default="h264")
 parser.add_argument("--password")
 parser.add_argument("--basic", action="store_true")
 parser.add_argument("--loss", default="0", help="The share of frames to drop.")
+parser.add_argument("--path", action="append", help="Default: /live.")
+parser.add_argument("--udp-only", action="store_true")
+parser.add_argument("--tls", help="A file with a certificate and its key.")
 given = parser.parse_args()
 
 Gst.init(None)
@@ -24,6 +27,8 @@ factory.set_launch(
     f'( filesrc location="{given.clip}" ! qtdemux ! {given.codec}parse ! identity drop-probability={given.loss} '
     f"! rtp{given.codec}pay name=pay0 config-interval=-1 )"
 )
+if given.udp_only:
+    factory.set_protocols(GstRtsp.RTSPLowerTrans.UDP)
 if given.password:
     auth, token, permissions = GstRtspServer.RTSPAuth(), GstRtspServer.RTSPToken(), GstRtspServer.RTSPPermissions()
     token.set_string("media.factory.role", "viewer")
@@ -35,8 +40,11 @@ if given.password:
     for permission in ("media.factory.access", "media.factory.construct"):
         permissions.add_permission_for_role("viewer", permission, True)
     factory.set_permissions(permissions)
+    if given.tls:
+        auth.set_tls_certificate(Gio.TlsCertificate.new_from_file(given.tls))
     server.set_auth(auth)
-server.get_mount_points().add_factory("/live", factory)
+for path in given.path or ["/live"]:
+    server.get_mount_points().add_factory(path, factory)
 if not server.attach(None):
     raise SystemExit("cannot listen")
 print("listening", flush=True)

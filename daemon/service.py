@@ -73,7 +73,7 @@ class Service:
             stack.enter_context(locked(folder))
             store = Store(folder)
             store.mend()
-            self.network = OnnxModel(site.model, folder / "engines", wary=True)
+            self.network = OnnxModel(site.model, folder / "engines", wary=True, batch=site.ensemble.members)
             self.camera = Camera(site, store, self.network)
             self.pipeline = Pipeline(self.camera)
             stack.callback(self.camera.save)
@@ -119,7 +119,7 @@ class Service:
         feed, mqtt = self.feed, self.mqtt
         return Health(
             feed.link.keyframes_only, dict(feed.dropped), mqtt.live if mqtt else None, mqtt.dropped if mqtt else None,
-            self.reload_succeeded, self.network.provider,
+            self.reload_succeeded, self.network.provider, mqtt.problem.cause if mqtt and mqtt.problem else None,
         )  # fmt: skip
 
     def _frames(self) -> Iterator[Frame | None]:

@@ -71,11 +71,16 @@ install_all() {
     service try-restart 'framedrift@*'
     find "$home" -maxdepth 1 -name 'env-*' ! -name "$(readlink "$home/current")" -exec rm -rf {} +
     echo "framedrift is installed."
-    if [ -n "${CAMERA:-}" ]; then add_camera; else echo "Add a camera with: sudo make camera CAMERA=orchard-1"; fi
+    if [ -n "${CAMERA:-}" ]; then add_camera; else echo "Add a camera with: sudo make camera CAMERA=orchard-1 ADDRESS=192.0.2.10 LOGIN=admin"; fi
 }
 
 add_camera() {
     [ -x "$home/current/bin/python" ] || fail "run 'sudo make install' first"
+    if [ -n "${ADDRESS:-}" ]; then
+        "$home/current/bin/framedrift" init "$ADDRESS" --output "$etc/${CAMERA:-camera}.yaml" --site "${SITE:-farm}" \
+            ${LOGIN:+--username "$LOGIN"} ${BROKER:+--broker "$BROKER"}
+        return
+    fi
     "$home/current/bin/python" -I -m framedrift.daemon.config.starter "$etc" "${CAMERA:-}" "${SITE:-farm}"
 }
 

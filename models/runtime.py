@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import signal
@@ -21,11 +22,15 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when onnxruntime loads
 log = logging.getLogger("framedrift")
 SHIPPED = Path(str(files("framedrift.models") / "homography.onnx"))
 _TRIAL = (sys.executable, "-c", "import onnxruntime")
+_CRASHES = [-each for each in (signal.SIGILL, signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)]
 _PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
 
 
-def providers(available: list[str], cache: Path | None) -> list[tuple[str, dict[str, object]]]:
-    """TensorRT takes minutes to build its engine, so that is kept where there is a folder for it."""
+def providers(available: list[str], cache: Path | None, weights: bytes) -> list[tuple[str, dict[str, object]]]:
+    """TensorRT takes minutes to build its engine, so that is kept. It would take any model's for its own."""
+    cache = cache and cache / hashlib.sha256(weights).hexdigest()[:16]
+    if cache and _PREFERRED[0] in available:
+        cache.mkdir(parents=True, exist_ok=True)
     kept: dict[str, object] = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)} if cache else {}
     return [(name, kept if name == _PREFERRED[0] else {}) for name in _PREFERRED if name in available]
 
@@ -33,16 +38,16 @@ def providers(available: list[str], cache: Path | None) -> list[tuple[str, dict[
 class OnnxModel:
     """An `estimators.ensemble.Model`."""
 
-    def __init__(self, path: Path | None = None, cache: Path | None = None, wary: bool = False) -> None:
+    def __init__(self, path: Path | None = None, cache: Path | None = None, wary: bool = False, batch: int = 2) -> None:
         """A `wary` one tries the library in another process first: built for the wrong board, it kills Python."""
-        self.path, self._cache, self._wary = path or SHIPPED, cache, wary
+        self.path, self._cache, self._wary, self._batch = path or SHIPPED, cache, wary, batch
         self.provider: str | None = None
         self.failure: str | None = None
 
     @cached_property
     def _session(self) -> Any:
         try:
-            if self._wary and (status := subprocess.run(_TRIAL, capture_output=True).returncode) < 0:
+            if self._wary and (status := subprocess.run(_TRIAL, capture_output=True).returncode) in _CRASHES:
                 raise ImportError(f"onnxruntime crashes on this box ({signal.strsignal(-status)})")
             import onnxruntime
 
@@ -50,10 +55,12 @@ class OnnxModel:
             options.intra_op_num_threads = options.inter_op_num_threads = 1
             options.enable_cpu_mem_arena = False  # fallbacks are rare, so their memory goes back
             options.log_severity_level = 4
-            chosen = providers(onnxruntime.get_available_providers(), self._cache)
-            session = onnxruntime.InferenceSession(self.path.read_bytes(), options, providers=chosen)
-            blank = np.zeros((2, 3, SIDE_PX, SIDE_PX), np.float32)
-            if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (2, CELLS**2, 3):
+            weights = self.path.read_bytes()
+            chosen = providers(onnxruntime.get_available_providers(), self._cache, weights)
+            session = onnxruntime.InferenceSession(weights, options, providers=chosen)
+            batch = self._batch if chosen[0][0] == _PREFERRED[0] else 2  # TensorRT builds an engine for each size
+            blank = np.zeros((batch, 3, SIDE_PX, SIDE_PX), np.float32)
+            if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (batch, CELLS**2, 3):
                 raise ValueError("its output is not that of a framedrift model")
         except Exception as error:  # onnxruntime's errors share no narrower base
             self._failed(error)

@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 sh deploy/need.sh python3-gi gir1.2-gst-rtsp-server-1.0 gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
-    ffmpeg systemd openssl libfaketime libcjson1 libdlt2 libwrap0 libmosquitto1
+    ffmpeg glib-networking systemd openssl libfaketime libcjson1 libdlt2 libwrap0 libmosquitto1
 command -v chromium >/dev/null || command -v chromium-browser >/dev/null || sh deploy/need.sh chromium fonts-dejavu-core
 [ -x .tools/usr/sbin/mosquitto ] && [ -x .tools/usr/bin/promtool ] && [ -x .tools/usr/bin/prometheus-alertmanager ] && exit 0
 mkdir -p .tools

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import os
+import shlex
+import ssl
 import time
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from pathlib import Path
 
 import click
 
 from framedrift.daemon.camera import Camera, check_owner
+from framedrift.daemon.cli.check_broker import round_trip
 from framedrift.daemon.config import site as sections
+from framedrift.daemon.config.loading import load, trusted_file
 from framedrift.daemon.config.site import Site
-from framedrift.daemon.outputs.broker import client_for, explain
 from framedrift.daemon.outputs.mqtt import STATE_INTERVAL_S
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.sources.feed import Feed
+from framedrift.daemon.sources.frame import Untrusted
 from framedrift.daemon.sources.opening import open_live, present_frame
 from framedrift.daemon.state.lock import InUse, locked
 from framedrift.daemon.state.store import Store
+from framedrift.daemon.system import tls
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log, redact
 from framedrift.daemon.zones.shapes import masks_in_words, read_zones
@@ -29,11 +35,11 @@ _RESULT_BYTES, _PACKET_BYTES = 1400, 140
 _SAMPLE_S = 2.5
 
 
-def check(site: Site) -> None:
+def check(site: Site, site_file: Path, trust: str | None = None) -> None:
     log.setLevel("CRITICAL")  # each finding is printed once, below
     trials: dict[str, Callable[[Site], str]] = {
         **({"zones": _zones} if site.zones != sections.Zones() else {}),
-        "camera": _camera,
+        "camera": partial(_trusted_camera, site_file, trust),
         "broker": _broker,
         "state folder": _state,
         "model": _model,
@@ -52,6 +58,23 @@ def check(site: Site) -> None:
 def _zones(site: Site) -> str:
     zones = read_zones(site.zones)
     return "; ".join([f"{len(zones)} in all", *masks_in_words(zones)])
+
+
+def _trusted_camera(site_file: Path, trust: str | None, site: Site) -> str:
+    try:
+        return _camera(site)
+    except UserError as error:
+        if not isinstance(error.__cause__, Untrusted):
+            raise
+        why = str(error).partition(";")[0]
+    shown = ssl.get_server_certificate(site.source.address().place, timeout=site.source.timeout_s)
+    if site.source.ca_file not in (None, trusted_file(site_file)):
+        raise UserError(f"{why}. Its SHA-256 is {tls.fingerprint(shown)}; check source.ca_file")
+    if (trust or "").replace(":", "").lower() != tls.fingerprint(shown):
+        command = f"framedrift check {shlex.quote(str(site_file))} --trust {tls.fingerprint(shown)}"
+        raise UserError(f"{why}. If the camera's own pages show this SHA-256, run:\n      {command}")
+    trusted_file(site_file).write_text(shown)
+    return f"{_camera(load(site_file))}; its certificate is kept in {trusted_file(site_file)}"
 
 
 def _camera(site: Site) -> str:
@@ -100,22 +123,7 @@ def _traffic(site: Site, frames_per_second: float) -> str:
 def _broker(site: Site) -> str:
     if site.mqtt is None:
         return "turned off"
-    answers: list[Any] = []
-    client = client_for(site.mqtt, site.mqtt.secret())
-    client.on_connect = lambda _client, _data, _flags, reason, _properties: answers.append(reason)
-    try:
-        client.connect(site.mqtt.host, site.mqtt.broker_port, keepalive=5)
-    except (OSError, UnicodeError) as error:
-        raise UserError(explain(error, site.mqtt)) from None
-    for _ in range(50):
-        if answers or client.loop(0.1):
-            break
-    client.disconnect()
-    if not answers:
-        raise UserError(explain(None, site.mqtt))
-    if answers[0].is_failure:
-        raise UserError(f"it refuses the connection: {answers[0]}; check mqtt.username and the password")
-    return f"{site.mqtt.host}:{site.mqtt.broker_port}{', with TLS' * site.mqtt.encrypted}"
+    return round_trip(site.mqtt, f"{site.mqtt.prefix}/{site.site}/{site.camera}")
 
 
 def _state(site: Site) -> str:

@@ -27,6 +27,20 @@ def framedrift(context: click.Context) -> None:
 
 
 @framedrift.command()
+@click.argument("address")
+@click.option("--username", metavar="NAME", help="The camera's user. Its password is asked for, or read from a pipe.")
+@output("The site file to write. Its name becomes the camera's.", default="camera.yaml", show_default=True)
+@click.option("--site", default="farm", show_default=True, metavar="NAME", help="The farm or field.")
+@click.option("--broker", metavar="HOST[:PORT]", help="The MQTT broker. Default: none.")
+@click.option("--ca-file", type=PATH, help="For rtsps and https: the camera's certificate.")
+def init(**arguments: Any) -> None:
+    """Write and check a site file, from a camera's host or its whole address."""
+    from framedrift.daemon.cli.init import InitOptions, init
+
+    init(InitOptions(**arguments))
+
+
+@framedrift.command()
 @site_file
 def run(site_file: Path) -> None:
     """Run the daemon. SIGHUP reloads the file; SIGTERM stops it."""
@@ -96,7 +110,8 @@ def pair(**arguments: Any) -> None:
 @framedrift.command()
 @site_file
 @click.option("--offline", is_flag=True, help="Only validate the file.")
-def check(site_file: Path, offline: bool) -> None:
+@click.option("--trust", metavar="SHA-256", help="Trust the camera's own certificate, if it has this fingerprint.")
+def check(site_file: Path, offline: bool, trust: str | None) -> None:
     """Validate a site file, then try its camera, broker, state folder and model."""
     from framedrift.daemon.config.loading import load
 
@@ -105,7 +120,7 @@ def check(site_file: Path, offline: bool) -> None:
     if not offline:
         from framedrift.daemon.cli.check import check
 
-        check(site)
+        check(site, site_file, trust)
 
 
 framedrift.add_command(anchor)

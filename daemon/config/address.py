@@ -10,7 +10,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from framedrift.daemon.system.logs import PASSWORD_FIELD
 
-SCHEMES = ("rtsp", "rtsps", "http", "https")
+_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+SCHEMES = tuple(_PORTS)
 _HOST_THEN_PATH = re.compile(r"[\w.\-]+(:\d+)?/")
 _ADDRESS_LIKE = re.compile(
     rf"(?i)({'|'.join(SCHEMES)})[:/]|[^/]*:.*@|/*([\d.]{{7,15}}|[\w.-]+\.(local|lan|com|net|org)|[\w.-]+:\d+)(/|$)|.*\?\w+="
@@ -47,6 +48,11 @@ class CameraAddress:
         if not sound:
             raise ValueError("has no valid host and port; put the password under `password`")
         return cls(url, unquote(username) or None, unquote(password) if colon else None)
+
+    @property
+    def place(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or _PORTS[parts.scheme]
 
     @property
     def secrets(self) -> list[str]:

@@ -34,7 +34,19 @@ def keys(model: type[BaseModel] = Site, prefix: str = "") -> Iterator[tuple[str,
             yield from keys(section, f"{prefix}{name}.")
 
 
+def trusted_file(site_file: Path) -> Path:
+    """Where `check --trust` keeps a camera's certificate. It stands in for `source.ca_file`."""
+    return site_file.with_suffix(".camera.pem")
+
+
 def load(path: Path) -> Site:
+    site = _load(path)
+    if site.source.ca_file or not trusted_file(path).exists():
+        return site
+    return site.model_copy(update={"source": site.source.model_copy(update={"ca_file": trusted_file(path)})})
+
+
+def _load(path: Path) -> Site:
     return _validated(document.read(path))
 
 

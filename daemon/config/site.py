@@ -18,7 +18,17 @@ from framedrift.daemon.system.logs import keep_secret
 from framedrift.estimators.settings import MAX_POLYGONS, MAX_VERTICES, Section, Settings, key
 
 STATE_ROOT = Path("/var/lib/framedrift")
-PATH_KEYS = ("password_file", "ca_file", "reference", "state_dir", "model", "folder", "calibration")
+PATH_KEYS = (
+    "password_file",
+    "ca_file",
+    "cert_file",
+    "key_file",
+    "reference",
+    "state_dir",
+    "model",
+    "folder",
+    "calibration",
+)
 PATH_LISTS = (("zones", "pictures"), ("zones", "files"))
 UNNAMED = "local", "footage"
 RESTART_KEYS = ("site", "camera", "state_dir", "model", "mqtt", "metrics", "web")
@@ -102,9 +112,14 @@ class WithPassword(Section):
 
 class Source(WithPassword):
     url: str = Field(
-        min_length=1, repr=False, description="An RTSP or HTTP snapshot address, a video file, a folder or /dev/video0."
+        min_length=1,
+        repr=False,
+        description="An RTSP, snapshot or MJPEG address, a video file, a folder or /dev/video0.",
     )
     username: str | None = key(None, "The camera's user.")
+    ca_file: Path | None = key(None, "For `rtsps` and `https`: the camera's certificate, or the one that signed it.")
+    size: str | None = Field(None, pattern=r"^\d{2,5}x\d{2,5}$", description="A USB camera's size, such as `1280x720`.")
+    format: str | None = key(None, "A USB camera's format, such as `mjpeg`, `h264` or `yuyv422`.")
     transport: Literal["tcp", "udp"] = key("tcp", "How RTSP packets travel. UDP loses some.")
     decode: Literal["all", "keyframes", "auto"] = key("auto", "`auto` decodes all frames while the box keeps up.")
     decoder: str | None = key(None, "An FFmpeg hardware decoder, such as `h264_v4l2m2m`. Software is the fallback.")
@@ -153,8 +168,10 @@ class Mqtt(WithPassword):
     host: str = Field("127.0.0.1", pattern=r"^[\w.:\-]+$", description="The broker's name or address.")
     port: int | None = key(None, "Unset: 8883 with TLS, else 1883.", 1, 65535)
     username: str | None = key(None, "The broker's user.")
-    tls: bool | None = key(None, "Verified TLS. Unset: on with `ca_file`, or if a password would leave the box.")
+    tls: bool | None = key(None, "Verified TLS. Unset: on with a certificate, or if a password would leave the box.")
     ca_file: Path | None = key(None, "The certificate that signed the broker's, if the system does not know it.")
+    cert_file: Path | None = key(None, "This box's certificate, for a broker that asks for one.")
+    key_file: Path | None = key(None, "Its private key, without a passphrase, if `cert_file` does not hold it.")
     prefix: Annotated[str, AfterValidator(_prefix)] = key("framedrift", "The first word of every topic.")
     results: Literal["all", "changes"] = key("all", "`changes` spares a metered link.")
     change_px: float = key(0.5, "With `changes`, a move this large is published.", 0, 1000)
@@ -165,13 +182,15 @@ class Mqtt(WithPassword):
     def _login(self) -> Mqtt:
         if self.has_password and not self.username:
             raise ValueError("has a password but no username")
+        if self.key_file and not self.cert_file:
+            raise ValueError("has a key_file but no cert_file")
         return self
 
     @property
     def encrypted(self) -> bool:
         if self.tls is not None:
             return self.tls
-        return bool(self.ca_file) or (self.has_password and not is_loopback(self.host))
+        return bool(self.ca_file or self.cert_file) or (self.has_password and not is_loopback(self.host))
 
     @property
     def broker_port(self) -> int:

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from framedrift.daemon import events
 from framedrift.daemon.config import site
+from framedrift.daemon.outputs.broker import CAUSES
 from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Event, Result
@@ -37,6 +38,7 @@ class Health(NamedTuple):
     mqtt_dropped: int | None
     reload_succeeded: bool
     provider: str | None
+    mqtt_problem: str | None
 
 
 class MetricsServer(Output, Collector):
@@ -132,6 +134,11 @@ class MetricsServer(Output, Collector):
         yield "source_up", "1 while frames are arriving.", latest is not None and latest.frame.arrived
         yield "keyframes_only", "1 while only keyframes are decoded.", health.keyframes_only
         yield "mqtt_connected", "1 while the broker answers.", health.mqtt_connected
+        yield (
+            "mqtt_problem",
+            "1 for what is wrong there.",
+            ("cause", {name: name == health.mqtt_problem for name in CAUSES}),
+        )
         yield "config_reload_success", "0 if the last reload was rejected.", health.reload_succeeded
         yield (
             "store_healthy",

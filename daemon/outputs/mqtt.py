@@ -18,8 +18,7 @@ from typing import Any
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 
 from framedrift.daemon.config import site
-from framedrift.daemon.outputs import home_assistant
-from framedrift.daemon.outputs.broker import client_for, explain
+from framedrift.daemon.outputs import broker, home_assistant
 from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.state.history import History
@@ -35,6 +34,7 @@ _RETAINED_WAIT_S = 0.5
 _MAX_UNSENT = 100
 _WINDOW = 20
 _GOODBYE_S = 1.0
+_RETRY_S, _RETRY_DENIED_S = 1.0, 10.0
 
 
 def _gone(message: MQTTMessageInfo) -> bool:
@@ -51,7 +51,8 @@ class MqttPublisher(Output):
         self._remembers = remembers
         self._root = f"{options.prefix}/{camera().site.site}/{camera().site.camera}"
         self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
-        self._password = options.secret()
+        self._password, self._terms = options.secret(), broker.Terms(options)
+        self.problem: broker.Problem | None = None
         self._published: Result | None = None
         self._measured_at_s = -math.inf
         self.states_sent = self.states_acknowledged = self.dropped = 0
@@ -67,15 +68,16 @@ class MqttPublisher(Output):
         self._state_at_s = -math.inf
         self._state_of: tuple[Any, ...] | None = None
         self._announce = self._accepted = self._broken = self._open = False
-        self._answered_at_s = time.monotonic()
-        self._client = client = client_for(
-            self._options, self._password, f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
-        )
+        self._answered_at_s, self._retry_at_s, self._resend_at_s = time.monotonic(), math.inf, -math.inf
+        self._denied: set[int] = set()
+        self._refused = self._state_denied = False
+        name = f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
+        self._client = client = self._terms.client(self._password, name, (f"{self._root}/availability", "offline"))
+        client.on_publish = self._on_publish
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
-        client.on_connect_fail = lambda *_: log.warning("%s", explain(sys.exc_info()[1], self._options))
+        client.on_connect_fail = lambda *_: self._note(self._terms.failed(sys.exc_info()[1]))
         client.max_queued_messages_set(2 * _MAX_UNSENT)
-        client.will_set(f"{self._root}/availability", "offline", qos=1, retain=True)
         keepalive_s = (
             _KEEPALIVE_S
             if self._options.results == "all"
@@ -91,11 +93,30 @@ class MqttPublisher(Output):
             self._drop_connection()
             self._connect()
 
-    def _on_connect(self, client: Client, _data: object, _flags: object, reason: Any, _properties: object) -> None:
+    def _note(self, problem: broker.Problem | None) -> None:
+        if problem and problem != self.problem:
+            log.warning("%s", problem.words)
+        self.problem = problem
+
+    def _on_publish(self, client: Client, _data: object, mid: int, reason: Any, _properties: object) -> None:
+        if reason.is_failure and client is self._client:
+            self._denied.add(mid)
+            self._note(broker.denied(self._root))
+
+    def _was_denied(self, message: MQTTMessageInfo) -> bool:
+        denied = message.mid in self._denied
+        self._denied.discard(message.mid)
+        return denied
+
+    def _on_connect(self, client: Client, _data: object, _flags: object, reason: Any, properties: object) -> None:
+        if client is not self._client:
+            return
+        problem, self._refused = self._terms.answered(reason, properties), reason.is_failure
+        self._note(problem or (None if self._terms.retains else broker.NO_RETAIN))
         if reason.is_failure:
-            log.warning("the broker refuses the connection: %s; check mqtt.username and the password", reason)
-        elif client is self._client:
-            self._accepted = True
+            self._retry_at_s = math.inf if problem else time.monotonic()
+        else:
+            self._accepted, self._retry_at_s = True, math.inf
             topics = [f"{self._root}/state"] + [home_assistant.BIRTH_TOPIC] * self._options.home_assistant
             client.subscribe([(topic, 0) for topic in topics])
 
@@ -112,16 +133,20 @@ class MqttPublisher(Output):
                 self._remembered = remembered if isinstance(remembered, str) else None
 
     def _on_disconnect(self, client: Client, *_: object) -> None:
-        self._broken |= client is self._client and self._accepted
+        if client is self._client and self._accepted:
+            self._broken, self._terms = True, broker.Terms(self._options)
+        elif client is self._client and not self._refused and self._retry_at_s == math.inf:
+            self._note(self._terms.hung_up())
+            self._retry_at_s = time.monotonic() + _RETRY_S
 
     @property
     def live(self) -> bool:
         """Connected, and the broker is answering."""
         stalled = self._state is not None and time.monotonic() - self._state_at_s > _STALL_S
-        return self._open and not self._broken and not stalled
+        return self._open and not (self._broken or stalled or self._state_denied)
 
     def _publish(self, topic: str, payload: str, qos: int = 1, retain: bool = False) -> MQTTMessageInfo:
-        return self._client.publish(f"{self._root}/{topic}", payload, qos, retain)
+        return self._client.publish(f"{self._root}/{topic}", payload, qos, retain and self._terms.retains)
 
     def result(self, result: Result) -> None:
         if (
@@ -155,7 +180,8 @@ class MqttPublisher(Output):
     def tick(self) -> None:
         now_s = time.monotonic()
         self._answered_at_s = now_s if self.live else self._answered_at_s
-        if self._broken or now_s - self._answered_at_s > _GIVE_UP_S:  # which also replaces a dead network thread
+        given_up = now_s - self._answered_at_s > _GIVE_UP_S  # which also replaces a dead network thread
+        if self._broken or given_up or now_s >= self._retry_at_s:
             if self._open:
                 log.warning("the connection to the broker is lost; connecting again")
             self._drop_connection()
@@ -164,7 +190,7 @@ class MqttPublisher(Output):
             return
         if self._announce:
             self._announce = False
-            self._client.publish(*home_assistant.discovery(self._camera().site, self._root), qos=1, retain=True)
+            self._client.publish(*home_assistant.discovery(self._camera().site, self._root), 1, self._terms.retains)
         if self._options.home_assistant and (summary := self._summaries.due(self._camera(), now_s)):
             self._publish("summary", summary, retain=True)
         self._send_state()
@@ -186,7 +212,9 @@ class MqttPublisher(Output):
     def _send_state(self, last: bool = False) -> None:
         """One at a time, so that a slow link carries the newest."""
         if self._state is not None and _gone(self._state):
-            self._state, self.states_acknowledged = None, self.states_sent
+            was, self._state_denied, self._state = self._state_denied, self._was_denied(self._state), None
+            if not self._state_denied:
+                self.states_acknowledged, self.problem = self.states_sent, None if was else self.problem
         now_s, result = time.monotonic(), self._camera().latest
         if result is None or (self._state is not None and not last):
             return
@@ -200,8 +228,14 @@ class MqttPublisher(Output):
 
     def _send_backlog(self) -> None:
         while self._in_flight and _gone(self._in_flight[0][1]):
-            self._history.delivered(self._in_flight.popleft()[0])
-        if self._history.waiting and len(self._in_flight) < _WINDOW:
+            id_, message = self._in_flight.popleft()
+            if self._was_denied(message):
+                self._in_flight.clear()
+                self._denied.intersection_update([self._state.mid] if self._state else [])
+                self._resend_at_s = time.monotonic() + _RETRY_DENIED_S
+            else:
+                self._history.delivered(id_)
+        if self._history.waiting and time.monotonic() >= self._resend_at_s and len(self._in_flight) < _WINDOW:
             sent_id = self._in_flight[-1][0] if self._in_flight else 0
             for entry in islice(self._history.waiting, _WINDOW):
                 if entry.id > sent_id and len(self._in_flight) < _WINDOW:
@@ -209,6 +243,7 @@ class MqttPublisher(Output):
                     self._in_flight.append((entry.id, self._publish(topic, entry.payload)))
 
     def _drop_connection(self) -> None:
+        self._client.on_disconnect = None
         self._client.disconnect()
         # `loop_stop` waits for acknowledgements that may never come.
         threading.Thread(target=self._client.loop_stop, name="mqtt-stop", daemon=True).start()

@@ -15,13 +15,14 @@ from framedrift.daemon.system.logs import log
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.image.pyramid import Pyramid
 
+AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
-def open_input(address: str, **settings: Any) -> av.container.InputContainer:
+def open_input(address: Any, **settings: Any) -> av.container.InputContainer:
     """Before av 19, a title that is not UTF-8 is an error unless told otherwise; av 19 lacks both error and option."""
-    lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if AV_MAJOR < 19 else {}
     return cast(av.container.InputContainer, av.open(address, "r", **settings, **lenient))
 
 
@@ -86,7 +87,7 @@ class Decoder:
     def drain(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
         """Decode a lone keyframe now. A decoder that reorders frames would hold it until the next one came."""
         pictures = self.decode(packet)
-        if pictures == []:
+        if pictures == [] and self._context is self._software:  # a V4L2 decoder cannot be flushed, and would stall
             pictures = self.decode(av.Packet())
             self._context.flush_buffers()
         return pictures

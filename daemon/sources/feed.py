@@ -28,6 +28,7 @@ class Feed:
         self._freezes = FreezeDetector(options.frozen_after_s if options else None)
         self.dropped = Counter(dict.fromkeys(("behind", "max_fps"), 0)) if dropped is None else dropped
         self.failure: str | None = None
+        self.error: Exception | None = None
         self._changed = threading.Condition()
         self._frame: Frame | None = None
         self._arrived_at_s, self._gap_s, self._due_s = time.monotonic(), _LONGEST_GOP_S, -math.inf
@@ -51,11 +52,13 @@ class Feed:
                     self._offer(frame if frame.late else self._freezes.checked(frame), link)
                 continue
             except Refused as error:
+                self.error = error
                 failure, wait_s = str(error), _RETRY_REFUSED_S[min(refusals, len(_RETRY_REFUSED_S) - 1)] * 1.0
                 refusals += 1
             except Exception as error:
                 if not isinstance(error, SourceError | UserError):
                     log.exception("the source failed unexpectedly")
+                self.error = error
                 failure, wait_s = redact(str(error)), _RETRY_S[min(failures, len(_RETRY_S) - 1)]
                 failures += 1
             if not link.stop.is_set():

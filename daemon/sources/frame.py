@@ -57,8 +57,26 @@ class SourceError(Exception):
 class Refused(SourceError):
     """The camera did not accept the password."""
 
+    def __init__(self, why: str = "the camera refused the username or password") -> None:
+        super().__init__(why)
+
+
+class Unreachable(SourceError):
+    """Nothing answers there."""
+
+
+class WrongTransport(SourceError):
+    """The camera wants UDP in place of TCP, or the reverse."""
+
+
+class Busy(SourceError):
     def __init__(self) -> None:
-        super().__init__("the camera refused the username or password")
+        super().__init__("the camera is busy, or will not give that stream now; it may allow only a few viewers")
+
+
+class Untrusted(SourceError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the camera's certificate is not trusted ({why}); `framedrift check` shows how to trust it")
 
 
 class Link:

@@ -10,13 +10,13 @@ from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources import ledger
 from framedrift.daemon.sources.feed import Feed
 from framedrift.daemon.sources.folder import Folder, PictureFolder
-from framedrift.daemon.sources.frame import Frame, LiveSource
+from framedrift.daemon.sources.frame import Busy, Frame, LiveSource
 from framedrift.daemon.sources.stream import Stream
 from framedrift.daemon.sources.video import Playback, Video
 from framedrift.daemon.sources.watched import WatchedFolder
 from framedrift.daemon.system.errors import UserError
 
-_FIRST_FRAME_S = 70
+_FIRST_FRAME_S, _BUSY_S = 70, 6
 
 
 def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
@@ -44,7 +44,7 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
 
 
 def present_frame(options: Source) -> Frame:
-    """What the camera sees now, for commands that run without the daemon. It tries once."""
+    """What the camera sees now, for commands that run without the daemon. Only a busy one is asked twice."""
     if options.kind == "folder":
         folder = PictureFolder(Path(options.url), options)
         for picture in reversed(folder.arrange(folder.listing.scan())):
@@ -52,14 +52,17 @@ def present_frame(options: Source) -> Frame:
             if not failure:
                 return frame
         raise UserError(f"{options.url} holds no picture yet")
-    feed = Feed(open_live(options, None))
+    feed, damaged = Feed(open_live(options, None)), 0
     try:
-        for _ in range(10 * _FIRST_FRAME_S):
+        for tenths in range(10 * _FIRST_FRAME_S):
             taken = feed.take(0.1)
             if taken and taken.view and taken.intact:
                 return taken
-            if feed.failure:
+            damaged += taken is not None
+            if damaged and options.kind == "snapshot" and tenths > 50:
+                raise UserError("what the camera sends is damaged, or not a picture; check source.url")
+            if feed.failure and (tenths > 10 * _BUSY_S or not isinstance(feed.error, Busy)):
                 break
-        raise UserError(feed.failure or f"the camera gave no sound picture in {_FIRST_FRAME_S} s")
+        raise UserError(feed.failure or f"the camera gave no sound picture in {_FIRST_FRAME_S} s") from feed.error
     finally:
         feed.close()

@@ -1,21 +1,59 @@
-"""A camera that gives one picture for each HTTP request."""
+"""A camera on HTTP: one picture for each request, or an MJPEG stream of them."""
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime, timezone
+from types import SimpleNamespace
+from typing import Any
 
+import av
 import requests
+import urllib3
+from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from framedrift.daemon.config.site import Source
-from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
+from framedrift.daemon.sources.decoding import open_input
+from framedrift.daemon.sources.frame import Busy, Frame, Link, Refused, SourceError, Unreachable, Untrusted
 from framedrift.daemon.sources.pictures import OutOfLimits, Unreadable, decode
-from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.daemon.system import tls
+from framedrift.daemon.system.errors import cause
 
 _DEFAULT_INTERVAL_S = 10.0
 _MAX_BYTES = 64_000_000
+
+
+class _Trusting(HTTPAdapter):
+    def __init__(self, options: Source) -> None:
+        pin = tls.pinned(options.ca_file, options.address().place, options.timeout_s)
+        self.verify = not pin
+        self._trust: dict[str, Any] = (
+            {"assert_fingerprint": pin} if pin else {"ssl_context": tls.context(options.ca_file, "source.ca_file")}
+        )
+        super().__init__()
+
+    def init_poolmanager(self, connections: int, maxsize: int, block: bool = False, **settings: Any) -> None:
+        super().init_poolmanager(connections, maxsize, block, **settings, **self._trust)
+
+
+def _frame(encoded: bytes, clock_s: float) -> Frame:
+    frame = Frame(None, clock_s, datetime.now(timezone.utc), "arrival", encoded=encoded)
+    try:
+        view, converting_s = decode(encoded)
+    except OutOfLimits as error:
+        raise SourceError(f"cannot use the camera's picture: {error}") from None
+    except Unreadable:
+        if (text := encoded[:2000].decode("utf-8-sig", "replace").strip()).startswith(("<", "{", "[")) or (
+            text and text.isascii() and encoded[0]
+        ):
+            words = " ".join(re.sub(r"<[^>]*>?|[^ -~]", " ", text).split())[:120]
+            raise SourceError(f'the camera answered "{words}", which is not a picture; check source.url') from None
+        return replace(frame, problem="damaged_frame")
+    return replace(frame, view=view, converting_s=converting_s)
 
 
 class Snapshots:
@@ -26,54 +64,54 @@ class Snapshots:
         self.patience_s = max(3 * self._interval_s, options.timeout_s)
 
     def frames(self, link: Link) -> Iterator[Frame]:
-        view: Pyramid | None
-        with requests.Session() as session:
-            session.trust_env = False  # a proxy would be shown the address, and any password in it
-            while not link.stop.is_set():
-                asked_s = time.monotonic()
-                encoded = self._fetch(session)
-                link.heard()
-                try:
-                    (view, converting_s), problem = decode(encoded), None
-                except OutOfLimits as error:
-                    raise SourceError(f"cannot use the camera's picture: {error}") from None
-                except Unreadable:
-                    view, converting_s, problem = None, 0.0, "damaged_frame"
-                yield Frame(
-                    view,
-                    asked_s,
-                    datetime.now(timezone.utc),
-                    "arrival",
-                    problem=problem,
-                    encoded=encoded,
-                    converting_s=converting_s,
-                )
-                link.stop.wait(asked_s + self._interval_s - time.monotonic())
-
-    def _fetch(self, session: requests.Session) -> bytes:
-        address, timeout_s = self._options.address(), 2.5 * self._options.timeout_s
         try:
-            with session.get(address.url, timeout=timeout_s, stream=True) as reply:
-                if reply.status_code == 401 and address.username and not session.auth:
-                    digest = "digest" in reply.headers.get("WWW-Authenticate", "").lower()
-                    login = address.username, address.password or ""
-                    session.auth = (
-                        HTTPDigestAuth(*login) if digest else HTTPBasicAuth(*(part.encode() for part in login))
-                    )
-                    return self._fetch(session)
-                if reply.status_code in (401, 403):
-                    raise Refused
-                if not reply.ok:
-                    raise SourceError(f"the camera answered {reply.status_code}; check the path in source.url")
-                if reply.headers.get("Content-Type", "").startswith(("text/html", "multipart/")):
-                    raise SourceError(
-                        "source.url gives a web page or an MJPEG stream; use the camera's snapshot address"
-                    )
-                body = bytearray()
-                for chunk in reply.iter_content(1 << 16):
-                    body += chunk
-                    if len(body) > _MAX_BYTES:
+            with requests.Session() as session:
+                session.trust_env = False  # a proxy would be shown the address, and any password in it
+                if self._options.address().url.startswith("https"):
+                    session.mount("https://", trusting := _Trusting(self._options))
+                    session.verify = trusting.verify
+                while not link.stop.is_set():
+                    asked_s = time.monotonic()
+                    with self._ask(session) as reply:
+                        if reply.headers.get("Content-Type", "").lower().startswith("multipart/"):
+                            yield from self._streamed(reply, link)
+                            raise SourceError("the camera closed the stream")
+                        encoded = reply.raw.read(_MAX_BYTES + 1, decode_content=True)
+                    if len(encoded) > _MAX_BYTES:
                         raise SourceError(f"the camera's picture is past the limit of {_MAX_BYTES // 10**6} MB")
-                return bytes(body)
-        except requests.RequestException as error:
-            raise SourceError(f"no answer from the camera ({type(error).__name__})") from None
+                    link.heard()
+                    yield _frame(encoded, asked_s)
+                    link.stop.wait(asked_s + self._interval_s - time.monotonic())
+        except av.FFmpegError as error:
+            raise SourceError(f"cannot read the camera's MJPEG stream: {cause(error)}") from None
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            if found := re.search(r"certificate verify failed: ([\w ,.-]+)", str(error)):
+                raise Untrusted(found[1].strip()) from None
+            raise Unreachable(f"no answer from the camera ({type(error).__name__})") from None
+
+    def _streamed(self, reply: requests.Response, link: Link) -> Iterator[Frame]:
+        self.patience_s, due_s = max(3 * (self._options.interval_s or 0), self._options.timeout_s), 0.0
+        arriving = SimpleNamespace(read=reply.raw.read1)  # a plain read would wait for the next picture
+        with open_input(arriving, format="mpjpeg", options={"probesize": "32"}) as parts:
+            for packet in parts.demux():
+                link.heard()
+                if packet.size and link.heard_at_s >= due_s:
+                    due_s = link.heard_at_s + (self._options.interval_s or 0)
+                    yield replace(_frame(bytes(packet), link.heard_at_s), encoded=None)
+
+    def _ask(self, session: requests.Session) -> requests.Response:
+        address = self._options.address()
+        reply = session.get(address.url, timeout=2.5 * self._options.timeout_s, stream=True)
+        if reply.ok:
+            return reply
+        reply.close()
+        if reply.status_code == 401 and address.username and not session.auth:
+            digest = "digest" in reply.headers.get("WWW-Authenticate", "").lower()
+            login = address.username, address.password or ""
+            session.auth = HTTPDigestAuth(*login) if digest else HTTPBasicAuth(*(part.encode() for part in login))
+            return self._ask(session)
+        if reply.status_code in (401, 403):
+            raise Refused
+        if reply.status_code in (429, 503):
+            raise Busy
+        raise SourceError(f"the camera answered {reply.status_code}; check the path in source.url")

@@ -9,13 +9,15 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from datetime import datetime, timezone
 
 import av
 
 from framedrift.daemon.config.site import Source
+from framedrift.daemon.sources import rtsp
 from framedrift.daemon.sources.decoding import Decoder, open_input, view_of
-from framedrift.daemon.sources.frame import Frame, Link, Refused, SourceError
+from framedrift.daemon.sources.frame import Frame, Link, SourceError
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 
@@ -84,16 +86,13 @@ class Stream:
         self._options, self.patience_s = options, options.timeout_s
         self._throttle = Throttle(options.decode)
 
-    def _open(self) -> av.container.InputContainer:
-        if self._options.kind == "device":
-            return open_input(self._options.url, format="v4l2")
-        options = {
-            "rtsp_transport": self._options.transport,
-            "allowed_media_types": "video",
-            "analyzeduration": "500000",
-        }
-        timeouts = 2 * self._options.timeout_s, self._options.timeout_s
-        return open_input(self._options.address().with_login, options=options, timeout=timeouts)
+    def _open(self) -> AbstractContextManager[av.container.InputContainer]:
+        if self._options.kind != "device":
+            return rtsp.opened(self._options)
+        wanted = {"video_size": self._options.size, "input_format": self._options.format}
+        return open_input(
+            self._options.url, format="v4l2", options={key: value for key, value in wanted.items() if value}
+        )
 
     def frames(self, link: Link) -> Iterator[Frame]:
         try:
@@ -102,12 +101,6 @@ class Stream:
                     raise SourceError("the camera's stream has no video")
                 link.heard()
                 yield from self._decoded(container, link)
-        except (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError):
-            raise Refused from None
-        except av.error.HTTPNotFoundError:
-            raise SourceError("the camera has no such stream; check the path in source.url") from None
-        except av.error.ExitError:
-            raise SourceError("the camera does not answer") from None
         except (av.FFmpegError, ValueError) as error:
             raise SourceError(f"cannot read from the camera: {cause(error)}") from None
         raise SourceError("the camera closed the stream")

@@ -30,7 +30,7 @@ def tie(job: Job, here_px: Array, there_px: Array) -> tuple[Pose, bool] | str:
     if not job.frame.fit_to_anchor:
         return f"the present view has too little detail to be an anchor ({job.frame.flatness})"
     registrar = job.registrar(reference)
-    if found := registrar.where_expected(guess) or registrar.by_landmarks(guess):
+    if found := registrar.where_expected(guess):
         return registrar.polished(found).pose, True
     slips = np.random.default_rng(0).normal(0, _CLICK_ERROR_PX / px_per_unit(reference.view.size), (200, 4, 2))
     errors = [rest.joining(there + slip, here).inverse().distance(guess.inverse(), corners(size)) for slip in slips]

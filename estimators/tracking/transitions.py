@@ -99,8 +99,9 @@ def _keep_tracking(job: Job, state: Tracking) -> Outcome:
 
 
 def _placed(job: Job, state: Tracking, estimate: Estimate) -> Outcome:
-    """An answer whose bound is a good part of the picture is no answer."""
-    if (estimate.warp_error_px or 0) <= job.settings.tracking.max_error * max(job.map.reference.view.size):
+    """An answer whose bound is a good part of the picture is no answer, unless a person has vouched for it."""
+    vouched = (anchor := job.map.anchor(state.track.anchor_id)) and anchor.reason == "tie"
+    if vouched or (estimate.warp_error_px or 0) <= job.settings.tracking.max_error * max(job.map.reference.view.size):
         return state, estimate
     back_off = BackOff().failed(job.view.descriptor, job.clock_s, job.settings.tracking.search_interval_s)
     return Lost("no_match", None, back_off), grading.unplaced(estimate, "no_match")

@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from framedrift.daemon.sources.pictures import as_jpeg
-from tests.support import analyze, error_px, pose, refusal, run, shot, write_pictures
+from tests.support import analyze, error_px, refusal, run, shot, write_pictures
 
 
 @pytest.fixture
@@ -64,10 +64,10 @@ def test_a_store_belongs_to_one_camera_until_it_is_renamed(tmp_path, pictures):
 def test_a_tie_in_a_state_folder_lets_analyze_go_on(tmp_path, pictures):
     run("analyze", pictures, "--state", tmp_path / "state")
     (later := tmp_path / "later").mkdir()
-    (later / "1.jpg").write_bytes(as_jpeg(shot()[:, :400]))
-    points = [f"--point={x},{y}={x + 1},{y - 1}" for x, y in ((30, 30), (370, 30), (370, 330), (30, 330))]
+    (later / "1.jpg").write_bytes(as_jpeg(shot(load=1)))
+    points = [f"--point={x},{y}={x + 1},{y - 1}" for x, y in ((30, 30), (610, 30), (610, 330), (30, 330))]
     run("anchor", "tie", tmp_path / "state", "--picture", later / "1.jpg", *points)
-    assert error_px(analyze(later, "--state", tmp_path / "state")[0]["H"], pose(), (400, 360)) < 0.5
+    assert error_px(analyze(later, "--state", tmp_path / "state")[0]["H"], [[1, 0, 1], [0, 1, -1], [0, 0, 1]]) < 0.5
 
 
 def test_a_password_is_hidden_in_an_address_without_a_scheme(tmp_path):

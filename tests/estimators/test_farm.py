@@ -73,8 +73,13 @@ def test_a_change_of_zoom_is_followed():
     camera, tracker = SimulatedCamera(HD, 1, wide_deg=100), framedrift.Tracker()
     drifted(tracker, camera)
     zoom = cv2.getRotationMatrix2D((639.5, 359.5), 0, 1.08)
-    found = tracker.update(cv2.warpAffine(camera.shoot(Conditions()), zoom, HD, flags=cv2.INTER_CUBIC), 600)
-    assert missed_px(found, cv2.transform(POINTS[None], cv2.invertAffineTransform(zoom))[0]).max() < 0.5
+    for hour in range(1, 5):
+        aim = camera.turn(30 * (hour - 1), 0)
+        found = tracker.update(
+            cv2.warpAffine(camera.shoot(Conditions(aim)), zoom, HD, flags=cv2.INTER_CUBIC), 3600 * hour
+        )
+        unzoomed = cv2.transform(POINTS[None], cv2.invertAffineTransform(zoom))[0]
+        assert missed_px(found, camera.at_rest(aim, unzoomed)).max() < 0.5
 
 
 def test_a_zone_on_firm_ground_has_a_tighter_bound_than_a_far_corner():

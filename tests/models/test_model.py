@@ -8,7 +8,8 @@ from tests.support import run, shot, write_pictures
 
 def test_gpu_providers_come_first_and_others_are_left_out(tmp_path):
     available = ["AzureExecutionProvider", "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"]
-    assert [name[:4] for name, _ in providers(available, tmp_path)] == ["Tens", "CUDA", "CPUE"]
+    assert [name[:4] for name, _ in providers(available, tmp_path, b"a")] == ["Tens", "CUDA", "CPUE"]
+    assert providers(available, tmp_path, b"a")[0] != providers(available, tmp_path, b"b")[0]
 
 
 @pytest.mark.parametrize("content", [None, b"not a model"])
