@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -20,8 +21,9 @@ NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
     "CAMERA_OFFLINE", "CAMERA_ONLINE", "REFERENCE_RESET", "CONFIG_REJECTED",
 )  # fmt: skip
-_POSES_KEPT, _POSES_WATCHED = 60, 25
-"""A move is judged among this many, until this many more have come."""
+_POSES_KEPT, _POSES_RECENT = 60, 25
+_ASKINGS = 4
+"""Once a change has had time to settle, this many poses are looked at."""
 _REARM_SHARE = 0.8
 Raised = Iterator[tuple[str, dict[str, Any]]]
 
@@ -48,19 +50,23 @@ class Knocks:
     def __init__(self) -> None:
         self._poses: deque[tuple[float, Rows, float]] = deque(maxlen=_POSES_KEPT)
         self._files: deque[str | None] = deque(maxlen=_POSES_KEPT)
-        self._watching, self._told_s = 0, -math.inf
+        self._changes_px: deque[float] = deque([0.0], maxlen=9)
+        self._askings, self._due_s, self._told_s = 0, math.inf, -math.inf
 
     def seen(self, here_px: Rows, error_px: float, frame: Frame, site: Site) -> dict[str, Any] | None:
         """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
-        moved = self._poses and max(map(math.dist, here_px, self._poses[-1][1])) > site.tracking.knock_px / 4
-        self._watching = _POSES_WATCHED if moved else max(0, self._watching - 1)
+        change_px = max(map(math.dist, here_px, self._poses[-1][1])) if self._poses else 0.0
+        if change_px > max(site.tracking.knock_px / 4, 1.5 * statistics.median_low(self._changes_px)):
+            self._askings, self._due_s = _ASKINGS, frame.clock_s + site.events.settle_s
+        self._changes_px.append(change_px)
         self._poses.append((frame.clock_s, here_px, error_px))
         self._files.append(frame.file)
-        if not self._watching:
+        if not self._askings or frame.clock_s < self._due_s:
             return None
+        self._askings -= 1
         poses = moves.Poses(*map(np.array, zip(*self._poses, strict=True)))
         for jump in moves.jumps(poses, site.tracking.knock_px, site.events.settle_s):
-            recent = jump.index >= len(self._poses) - _POSES_WATCHED
+            recent = jump.index >= len(self._poses) - _POSES_RECENT
             if jump.is_knock and recent and poses.clock_s[jump.index - 1] >= self._told_s:
                 self._told_s = poses.clock_s[jump.index]
                 figures = {"jump_px": round(jump.jump_px, 2), "within_s": round(jump.within_s, 1)}
