@@ -22,6 +22,8 @@ from framedrift.estimators.tracking.estimate import Estimate
 
 FIELDS = ("zones", "zone_error_px", "zone_in_view", "zone_stats")
 LEAST_IN_VIEW = 0.9
+_MOST_ERROR_SHARE = 0.05
+"""Of a large zone's side. Such an error changes at most a tenth of its pixels, as LEAST_IN_VIEW allows."""
 _SAMPLES = 400
 """Spread over a zone, to tell the share of it in view."""
 _LONGEST_SIDE_PX = 48
@@ -32,7 +34,9 @@ _RECHECK_S, _RECHECK_PX = 5.0, 1.5
 
 def usable(stats: dict[str, Any] | None, error_px: float | None, in_view: float | None, tolerance_px: float) -> bool:
     """Whether a zone's measurement may stand in a summary."""
-    return bool(stats and error_px is not None and error_px <= tolerance_px and (in_view or 0) >= LEAST_IN_VIEW)
+    if not stats or error_px is None or (in_view or 0) < LEAST_IN_VIEW:
+        return False
+    return error_px <= max(tolerance_px, _MOST_ERROR_SHARE * math.sqrt(stats["pixels"]))
 
 
 class Patch(NamedTuple):

@@ -32,6 +32,7 @@ _MOST_TRAVEL = 0.008
 """In units. The stored matrix is linear in the motion since the full update."""
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
+_LEAST_TRAVEL_PX = 0.6
 _ONE_FRAME_SHARE = 0.02
 """Of the lens's variance, what one frame leaves at the least. Sub-pixel shifts have biases that mimic a lens."""
 _CAUTION = 1.5
@@ -69,7 +70,9 @@ class FastUpdate:
         )
         unknown = max(fit.pose.lens_covariance[0, 0], _ONE_FRAME_SHARE * prior.lens_covariance[0, 0])
         self._misfit_per_px = _MISFIT_PER_BEND * math.sqrt(unknown)
-        self._most_travel_px = min(_MOST_TRAVEL * marks.px_per_unit, _MOST_MISFIT_PX / self._misfit_per_px)
+        self._most_travel_px = min(
+            _MOST_TRAVEL * marks.px_per_unit, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
+        )
         self._residuals_px = fit.residuals_px[:, chosen].ravel()
         self._flow_weights = support.shares[chosen] / marks.px_per_unit
         self._other_flow = flow - self._flow_weights @ np.sqrt(fit.squared_px[chosen])

@@ -69,7 +69,7 @@ def test_the_page_leads_with_a_verdict_that_follows_the_camera(page, daemon, cam
     photograph(page, "stopped")
 
 
-def test_drawing_starts_from_the_site_file_and_starts_again_after_a_reset(page, daemon):
+def test_drawing_starts_from_the_site_file_and_starts_again_after_a_reset(page, daemon, camera, clips):
     masks = {"sensor": [[[0, 0], [0.2, 0], [0, 0.1]]]}
     daemon.configure(zones={"polygons": {"old": [[9, 9], [99, 9], [9, 99]]}, "points": {"post": [5, 6]}}, masks=masks)
     daemon.start()
@@ -93,6 +93,8 @@ def test_drawing_starts_from_the_site_file_and_starts_again_after_a_reset(page, 
     assert pasted.zones.reference_id == daemon.result()["reference_id"]
     assert pasted.masks.scene[0][2] == pytest.approx((0.5, 0.75), abs=0.01)
     photograph(page, "drawing")
+    camera.start(clips(pan=15))
+    until(lambda: (daemon.metric("drift_pixels") or 0) > 10)
     run("anchor", "reset", daemon.site_file)
     expect(page.locator("#tapped")).to_contain_text("starts again")
     assert list(yaml.safe_load(page.input_value("#yaml"))["zones"]["polygons"]) == ["old"]

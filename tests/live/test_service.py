@@ -23,7 +23,7 @@ from framedrift.daemon.sources import feed
 from framedrift.daemon.sources.frame import Frame, Refused
 from framedrift.daemon.sources.pictures import as_jpeg
 from framedrift.daemon.state import history
-from tests.support import error_px, pose, refusal, run, shot, write_pictures
+from tests.support import SIZE, error_px, pose, refusal, run, shot, write_pictures
 
 
 def test_a_reload_applies_thresholds_and_a_bad_file_changes_nothing(daemon, subscriber):
@@ -75,17 +75,17 @@ def test_every_anchor_action(daemon, camera, clips, subscriber, tmp_path, runnin
 def test_a_replaced_camera_is_tied_by_four_points(daemon, camera, subscriber, tmp_path):
     daemon.start()
     first = subscriber.next("result", status="TRACKING")
-    encode((shot(load=1)[:, :400] for _ in range(10)), tmp_path / "narrow.mp4", (400, 360), 10)
-    camera.start(rig.repeat(tmp_path / "narrow.mp4", tmp_path / "long.mp4", 120))
-    subscriber.next("result", reason="view_changed")
-    points = [f"--point={x},{y}={x + 9},{y}" for x, y in ((30, 30), (370, 30), (370, 330), (30, 330))]
+    encode((shot(load=1) for _ in range(10)), tmp_path / "other.mp4", SIZE, 10)
+    camera.start(rig.repeat(tmp_path / "other.mp4", tmp_path / "long.mp4", 120))
+    subscriber.next("result", reason="no_match")
+    points = [f"--point={x},{y}={x + 2},{y}" for x, y in ((30, 30), (610, 30), (610, 330), (30, 330))]
     assert "in a line" in refusal(
         "anchor", "tie", daemon.site_file, *[f"--point={n},{n}={n},{n}" for n in (10, 90, 200, 300)]
     )
     run("anchor", "tie", daemon.site_file, *points)
     tied = daemon.tracking()
     assert tied["reference_id"] == first["reference_id"]
-    assert error_px(tied["H"], [[1, 0, 9], [0, 1, 0], [0, 0, 1]], (400, 360)) < 0.5
+    assert error_px(tied["H"], [[1, 0, 2], [0, 1, 0], [0, 0, 1]]) < 0.5
 
 
 def test_two_instances_on_one_folder_or_port_are_refused(daemon, parts):
