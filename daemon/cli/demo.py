@@ -109,7 +109,7 @@ def demo(seconds: float | None, seed: int) -> None:
             {
                 "site": "demo", "camera": "field-1", "source": {"url": "simulated"},
                 "state_dir": stack.enter_context(tempfile.TemporaryDirectory(prefix="framedrift-demo-")),
-                "mqtt": {"port": broker_port}, "metrics": {"listen": metrics}, "web": {"listen": page},
+                "mqtt": {"port": broker_port, "version": 3}, "metrics": {"listen": metrics}, "web": {"listen": page},
                 "events": {"lost_after_s": 2}, "history": {"interval_s": 0.5},
                 "zones": {"polygons": {"row-3": [[560, 430], [720, 430], [860, 660], [420, 660]]}},
             }

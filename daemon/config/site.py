@@ -172,6 +172,7 @@ class Mqtt(WithPassword):
     ca_file: Path | None = key(None, "The certificate that signed the broker's, if the system does not know it.")
     cert_file: Path | None = key(None, "This box's certificate, for a broker that asks for one.")
     key_file: Path | None = key(None, "Its private key, without a passphrase, if `cert_file` does not hold it.")
+    version: Literal[3, 5] = key(5, "The MQTT version to try first. Only 5 tells of a denied message.")
     prefix: Annotated[str, AfterValidator(_prefix)] = key("framedrift", "The first word of every topic.")
     results: Literal["all", "changes"] = key("all", "`changes` spares a metered link.")
     change_px: float = key(0.5, "With `changes`, a move this large is published.", 0, 1000)

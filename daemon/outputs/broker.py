@@ -55,7 +55,7 @@ class Terms:
     """What this broker accepts. MQTT 5 comes first, since only it tells of a denied message or of no retention."""
 
     def __init__(self, options: site.Mqtt) -> None:
-        self._options, self.version, self.retains = options, MQTTv5, True
+        self._options, self.version, self.retains = options, MQTTv5 if options.version == 5 else MQTTv311, True
         self._where = f"the broker at {options.host}:{options.broker_port}"
 
     def client(self, password: str | None, client_id: str, will: tuple[str, str]) -> Client:

@@ -15,7 +15,7 @@ from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Any
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo, MQTTv5, MQTTv311
 
 from framedrift.daemon.config import site
 from framedrift.daemon.outputs import broker, home_assistant
@@ -69,11 +69,12 @@ class MqttPublisher(Output):
         self._state_of: tuple[Any, ...] | None = None
         self._announce = self._accepted = self._broken = self._open = False
         self._answered_at_s, self._retry_at_s, self._resend_at_s = time.monotonic(), math.inf, -math.inf
+        self._asked_at_s = math.inf
         self._denied: set[int] = set()
         self._refused = self._state_denied = False
         name = f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
         self._client = client = self._terms.client(self._password, name, (f"{self._root}/availability", "offline"))
-        client.on_publish = self._on_publish
+        client.on_publish, client.on_socket_open = self._on_publish, self._on_socket_open
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_connect_fail = lambda *_: self._note(self._terms.failed(sys.exc_info()[1]))
@@ -98,6 +99,9 @@ class MqttPublisher(Output):
             log.warning("%s", problem.words)
         self.problem = problem
 
+    def _on_socket_open(self, client: Client, *_: object) -> None:
+        self._asked_at_s = time.monotonic() if client is self._client else self._asked_at_s
+
     def _on_publish(self, client: Client, _data: object, mid: int, reason: Any, _properties: object) -> None:
         if reason.is_failure and client is self._client:
             self._denied.add(mid)
@@ -111,6 +115,7 @@ class MqttPublisher(Output):
     def _on_connect(self, client: Client, _data: object, _flags: object, reason: Any, properties: object) -> None:
         if client is not self._client:
             return
+        self._asked_at_s = math.inf
         problem, self._refused = self._terms.answered(reason, properties), reason.is_failure
         self._note(problem or (None if self._terms.retains else broker.NO_RETAIN))
         if reason.is_failure:
@@ -133,6 +138,7 @@ class MqttPublisher(Output):
                 self._remembered = remembered if isinstance(remembered, str) else None
 
     def _on_disconnect(self, client: Client, *_: object) -> None:
+        self._asked_at_s = math.inf
         if client is self._client and self._accepted:
             self._broken, self._terms = True, broker.Terms(self._options)
         elif client is self._client and not self._refused and self._retry_at_s == math.inf:
@@ -180,6 +186,8 @@ class MqttPublisher(Output):
     def tick(self) -> None:
         now_s = time.monotonic()
         self._answered_at_s = now_s if self.live else self._answered_at_s
+        if now_s - self._asked_at_s > _STALL_S and self._terms.version == MQTTv5:  # some older brokers never answer it
+            self._terms.version, self._retry_at_s = MQTTv311, now_s
         given_up = now_s - self._answered_at_s > _GIVE_UP_S  # which also replaces a dead network thread
         if self._broken or given_up or now_s >= self._retry_at_s:
             if self._open:

@@ -6,13 +6,16 @@ import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import project, to_pixels
+from framedrift.estimators.geometry.homography import project, size_of, to_pixels
 from framedrift.estimators.geometry.polygons import subdivided
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays
+from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.settings import Masks, Outline, Settings
 
 _LONGEST_SIDE = 0.1
+_CONFIRMED = 0.9
+"""Evidence from more than one look."""
 
 
 def _drawn(outlines: list[Outline], source: Size, to_target: RayWarp, target: Size) -> Array:
@@ -28,6 +31,13 @@ def on_sensor(settings: Settings, evidence: Array, size: Size) -> Array:
     """What is fixed to the frame, by the site file and by the learnt `evidence`."""
     drawn = _drawn(settings.masks.sensor, size, RayWarp(), size)
     return np.asarray(drawn | overlays.evidence_mask(evidence, size)) if settings.quality.find_captions else drawn
+
+
+def surely_on_sensor(settings: Settings, evidence: Array, view: Pyramid) -> Array:
+    """For pictures and measurements. The tracker can spare any doubtful place; a user's plot cannot."""
+    found = on_sensor(settings, evidence * (evidence > _CONFIRMED), size_of(view.small))
+    captioned = settings.quality.find_captions and max(found.shape) >= overlays.LEAST_CAPTIONED_PX
+    return np.asarray(found | np.uint8(255) * (view.derived(overlays.captions) == 255)) if captioned else found
 
 
 def in_scene(masks: Masks, reference: Size, reference_to_picture: RayWarp, size: Size) -> Array:

@@ -11,6 +11,8 @@ from framedrift.estimators.image.pyramid import Pyramid, fitted, resized
 
 BAND = 0.16
 """Captions keep to this share of the height, at the top and the bottom."""
+LEAST_CAPTIONED_PX = 300
+_NEAR_BORDER = 0.6
 EVIDENCE_SIZE = (80, 60)
 _STROKE_LEVELS, _SAME_LEVELS = 40, 14
 """How far a stroke stands out, and how far a codec and thin edges let its grey level stray."""
@@ -22,8 +24,31 @@ def _box(width: float, height: float) -> Array:
     return np.ones((round(height) | 1, round(width) | 1), np.uint8)
 
 
+def _stands_alone(strokes: Array, x: int, y: int, width: int, height: int) -> bool:
+    """Print has a clean margin, or lies at the border. Highlights on grass or rock thin out by degrees."""
+    above, line, below = (
+        np.count_nonzero(strokes[max(0, top) : max(0, top + rows), x : x + width]) / rows
+        for top, rows in ((y - height - 1, height), (y, height), (y + height + 1, min(height, 12)))
+    )
+    return width > 4 * height and y < _NEAR_BORDER * len(strokes) and bool(max(above, below) < 0.1 * line)
+
+
+def _label(band: Array, printed: Array, unit: float) -> Array:
+    """Print on a plain ground of its own, from the left corner to within the band, as PhenoCam has it."""
+    ground = cv2.absdiff(band, np.full_like(band, np.median(band[: round(12 * unit), : round(60 * unit)]))) < 12
+    solid = cv2.morphologyEx(ground.view(np.uint8), cv2.MORPH_CLOSE, _box(11 * unit, 9 * unit))
+    labels = cv2.connectedComponents(cv2.morphologyEx(solid, cv2.MORPH_OPEN, _box(9 * unit, 7 * unit)))[1]
+    label = (labels == labels[round(5 * unit), round(20 * unit)]) & (labels > 0)
+    if label[-1].any() or np.count_nonzero(printed[label]) <= label.sum() / 3 or ground[label].mean() < 0.35:
+        return np.zeros_like(band)
+    return cv2.dilate(np.uint8(255) * label, _box(9 * unit, 7 * unit))
+
+
 def _captions_in(band: Array) -> Array:
-    """Lines of saturated strokes, and a banner with a ruled edge, in a strip whose row 0 is the picture's border."""
+    """Lines of saturated strokes, and a banner with a ruled edge, in a strip whose row 0 is the picture's border.
+
+    What may be print is 1, and what surely is, 255.
+    """
     found, unit = np.zeros_like(band), max(1.0, band.shape[1] / 640)
     stroke = _box(5 * unit, 5 * unit)
     raised = cv2.morphologyEx(band, cv2.MORPH_TOPHAT, stroke) > 24
@@ -40,15 +65,22 @@ def _captions_in(band: Array) -> Array:
             line = height <= 28 * unit and width > elongation * height and area > 0.45 * width * height
             if height >= 4 * unit and (line or block):
                 margin = round(3 * unit + height / 4)
-                found[max(0, y - margin) : y + height + margin, max(0, x - 4 * margin) : x + width + 4 * margin] = 255
+                around = found[
+                    max(0, y - margin) : y + height + margin, max(0, x - 4 * margin) : x + width + 4 * margin
+                ]
+                around |= 255 if _stands_alone(strokes, x, y, width, height) else 1
+    if found[: round(12 * unit)].any() and len(band) > 12 * unit:
+        found |= _label(band, found, unit)
     ruled = np.flatnonzero((cv2.absdiff(band[2:], band[:-2]) > 16).mean(1) > 0.85)
     if len(ruled):
-        found[: ruled[-1] + round(5 * unit)] = 255
+        banner = band[: ruled[-1] + 1]
+        flat = np.mean(cv2.absdiff(banner, np.full_like(banner, np.median(banner))) < 6) > 0.6
+        found[: ruled[-1] + round(5 * unit)] |= 255 if flat else 1
     return found
 
 
 def captions(view: Pyramid) -> Array:
-    """A mask of the small picture's size that is nonzero on what looks burnt in."""
+    """A mask of the small picture's size that is nonzero on what looks burnt in, and 255 where that is sure."""
     grey = resized(view.luma, fitted(view.luma_size, 960))
     depth = max(4, round(BAND * len(grey)))
     found = np.zeros_like(grey)

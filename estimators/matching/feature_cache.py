@@ -17,7 +17,6 @@ from framedrift.estimators.matching import keypoints, landmarks, phase, sweep
 from framedrift.estimators.matching.tiles import Tiles, field_under, orientation_field
 from framedrift.estimators.settings import Settings
 
-_LEAST_CAPTIONED_PX = 300
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
@@ -32,8 +31,8 @@ class FeatureCache:
     def usable(self) -> Array:
         """255 where the small picture shows scene that may be measured, else 0."""
         ignored = self._ignored(size_of(self.view.small))
-        if self.settings.quality.find_captions and max(ignored.shape) >= _LEAST_CAPTIONED_PX:
-            ignored = ignored | self.view.derived(overlays.captions)
+        if self.settings.quality.find_captions and max(ignored.shape) >= overlays.LEAST_CAPTIONED_PX:
+            ignored = ignored | cv2.threshold(self.view.derived(overlays.captions), 0, 255, cv2.THRESH_BINARY)[1]
         return cv2.bitwise_not(ignored)
 
     @cached_property

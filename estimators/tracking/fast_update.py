@@ -33,7 +33,7 @@ _MOST_TRAVEL = 0.008
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
 _LEAST_TRAVEL_PX = 0.6
-_ONE_FRAME_SHARE = 0.02
+_ONE_FRAME_SHARE = 0.05
 """Of the lens's variance, what one frame leaves at the least. Sub-pixel shifts have biases that mimic a lens."""
 _CAUTION = 1.5
 """Neighbours err together."""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
-
-import cv2
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import same_aspect
 from framedrift.estimators.geometry.pose import Pose
+from framedrift.estimators.image import masks
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchor_features import AnchorFeatures
 from framedrift.estimators.mapping.anchors import Map
@@ -136,6 +135,5 @@ class TrackingLoop:
         return self._after(job, Tracking(transitions.adopt(job, reason, tie or transitions.first_pose(job), error)))
 
     def overlays(self, view: Pyramid) -> Callable[[], Array]:
-        """When called, gives a small mask that is nonzero on captions and on whatever else is on the sensor."""
-        features, map_ = self._features, self.map
-        return lambda: cv2.bitwise_not(features.of_frame(view, map_).usable)
+        """When called, gives a small mask that is 255 on what is surely a caption, or otherwise on the sensor."""
+        return partial(masks.surely_on_sensor, self._settings, self.map.sensor_evidence, view)

@@ -93,4 +93,10 @@ def test_a_reset_carries_zones_over_or_withholds_them_also_after_a_restart(tmp_p
 def test_rectified_pictures_invent_no_pixels(tmp_path):
     run("analyze", write_pictures(tmp_path / "in", [0, 30], "{}.png"), "--rectified", tmp_path / "out")
     steady = cv2.imread(str(tmp_path / "out/2.png"), cv2.IMREAD_UNCHANGED)
-    assert not steady[:, :25].any() and steady[70:-70, 40:, 3].all()
+    assert not steady[:, :25].any() and steady[5:-5, 40:, 3].all()
+
+
+def test_a_caption_is_not_a_valid_pixel(tmp_path):
+    cv2.imwrite(str(tmp_path / "1.png"), shot(caption="NORTH FIELD 06:41:07"))
+    zones = {"polygons": {"corner": [[0, 0], [150, 0], [150, 40], [0, 40]]}}
+    assert next(framedrift.analyze(tmp_path, {"zones": zones}))["zone_in_view"]["corner"] < 0.7
