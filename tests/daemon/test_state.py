@@ -130,6 +130,16 @@ def test_a_version_1_store_opens_whole(tmp_path):
     assert [entry.kind for entry in history.History(tmp_path).waiting] == ["result", "event"]
 
 
+def test_a_version_2_store_opens_whole_with_its_lens_owner_and_carried_zone(tmp_path):
+    shutil.copytree(FIXTURE.with_name("store-v2"), tmp_path, dirs_exist_ok=True)
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    running = pipeline(tmp_path, zones={"points": {"post": [160, 90]}})
+    epoch, fields = running.camera.epoch, running.process(read_picture(tmp_path / "later.jpg")).fields
+    assert (epoch.reference_id, str(epoch.owner), epoch.listing()) == (expected["id"], "farm/one", expected["anchors"])
+    assert epoch.map.lens.lens.k1 == pytest.approx(expected["k1"])
+    assert fields["zones"]["post"][0] == pytest.approx(expected["post"], abs=0.3)
+
+
 def test_the_history_is_bounded_keeps_every_event_and_owes_in_order(tmp_path):
     record = history.History(tmp_path)
     for index in range(100_000):
