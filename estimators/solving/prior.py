@@ -17,7 +17,7 @@ from framedrift.estimators.geometry.homography import motion_of
 from framedrift.estimators.geometry.lens import TERMS
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS, ZOOM, RayWarp
 
-_LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.006
+_LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.022
 """In units: how far real mounts depart from a pure turn, at rest and for each unit that they have moved."""
 _WIDTHS = np.array([1.0, 4, 16, 64, 1000, 2])
 _ZOOMS = np.array([1e-5] * 5 + [0.2])
