@@ -117,4 +117,4 @@ def report(results: Path, output: Path, boxes: Path | None, source: Path | None,
         text = _render(series, findings, steadiness, title, shown)
     with replacing(output) as scratch:
         scratch.write_text(text, "utf-8", "replace")
-    click.echo(f"{findings.verdict}\nwrote {output}", err=True)
+    click.echo(f"wrote {output}: {len(series)} results, {len(findings.knocks)} knocks\n{findings.verdict}", err=True)

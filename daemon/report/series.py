@@ -6,14 +6,14 @@ import math
 from array import array
 from collections import defaultdict
 from datetime import datetime, timezone
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from framedrift.daemon.report.reading import Row
 from framedrift.daemon.zones.measuring import usable
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, Rows, Size
 from framedrift.estimators.geometry.homography import corners_px, project_few
 from framedrift.estimators.tracking.estimate import STATUSES
 
@@ -33,6 +33,11 @@ class Label(NamedTuple):
     reason: str | None
 
 
+@lru_cache(4)
+def _corners(size: Size) -> Rows:
+    return list(corners_px(size).tolist())
+
+
 def _seconds(row: Row) -> float:
     if not (stamp := row["time"] or (row.get("date") and f"{row['date']}T12:00Z")):
         return math.nan if row["pts"] is None else float(row["pts"])
@@ -50,7 +55,7 @@ class Series:
         """By fours: a result's index, `gcc`, `fixed_gcc`, and whether it is usable."""
         self._values, self._corners = array("d"), array("d")
         self._coordinates: object = None
-        self._last, self._offset = np.zeros(8), np.zeros(8)
+        self._breaks: list[int] = []
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,12 +83,12 @@ class Series:
         return True
 
     def _place(self, row: Row) -> None:
-        """A new reference, or a picture of another shape, is no move: the path goes on from where it was."""
-        here = np.ravel(project_few(row["H"], corners_px(tuple(row["size"])).tolist()))
-        if (coordinates := (row["reference_id"], round(row["size"][0] / row["size"][1], 1))) != self._coordinates:
-            self._coordinates, self._offset = coordinates, self._last - here
-        self._last = here + self._offset
-        self._corners.extend(self._last.tolist())
+        size = tuple(row["size"])
+        if (coordinates := (row["reference_id"], round(size[0] / size[1], 1))) != self._coordinates:
+            self._coordinates = coordinates
+            self._breaks.append(len(self._corners) // 8)
+        for corner in project_few(row["H"], _corners(size)):
+            self._corners.extend(corner)
 
     def column(self, name: str) -> Array:
         """NaN where the track was lost. A `status` is an index into STATUSES."""
@@ -91,8 +96,11 @@ class Series:
 
     @property
     def corners_px(self) -> Array:
-        """Of each result that was held."""
-        return np.array(self._corners).reshape(-1, 4, 2)
+        """Of each result that was held. A new reference, or a picture of another shape, is no move."""
+        places = np.frombuffer(self._corners).reshape(-1, 4, 2)
+        changes = np.diff(places, axis=0, prepend=places[:1])
+        changes[self._breaks] = 0
+        return np.asarray(changes.cumsum(0, out=changes))
 
     @cached_property
     def timed_s(self) -> Array | None:
