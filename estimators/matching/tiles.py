@@ -21,6 +21,8 @@ from framedrift.estimators.matching.correspondences import Correspondences, whit
 GATE_PX = 1.5
 """A tile agrees with a pose if its peak is within this."""
 _TILE_COUNT = 100
+_CONFINED_SHARE = 0.25
+"""When masks leave less of the picture than this, all the tiles go there."""
 _REACH_PX = 10
 _CHANCE_MISS_PX = 6
 """The usual distance from a chance peak to the truth."""
@@ -57,9 +59,15 @@ class Tiles:
     def __init__(self, field: Array) -> None:
         self.size = width, height = size_of(field)
         self.side = side = 64 if max(self.size) > 320 else 32
-        stride = max(side / 4, math.sqrt(width * height / _TILE_COUNT))
+        left, top, *extent = cv2.boundingRect((field[..., 0] != 0).view(np.uint8))
+        if not 0 < extent[0] * extent[1] < _CONFINED_SHARE * width * height:
+            left, top, extent = 0, 0, [width, height]
+        stride = max(side / 4, math.sqrt(extent[0] * extent[1] / _TILE_COUNT))
         self.worth = min(1.0, stride / (0.7 * side)) ** 1.5
-        across, down = (np.linspace(0, max(0, n - side // 2), max(2, round(n / stride))).astype(int) for n in self.size)
+        across, down = (
+            first + np.linspace(0, max(0, n - side // 2), max(2, round(n / stride))).astype(int)
+            for first, n in zip((left, top), extent, strict=True)
+        )
         self._origins = np.stack(np.meshgrid(across, down), 2).reshape(-1, 2)
         self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
         taper = np.sqrt(np.hanning(side + 2)[1:-1])

@@ -110,6 +110,15 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
     assert 2 <= tracker.snapshot.network_runs <= 2 + 120 / 30
 
 
+@pytest.mark.parametrize("index", [4, 8])
+def test_a_proposal_that_holds_in_one_part_only_owns_up_to_its_error(index):
+    camera, after = next(islice(hard_moves([None], 0), index, None))
+    tracker = TrackingLoop(site(), model=OnnxModel())
+    tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
+    found = tracker.update(Pyramid.of(camera.shoot(after)), 3600)
+    assert found.H is None or error_px(found.H, after.pose, camera.size) < max(3, found.error_px)
+
+
 @pytest.mark.parametrize(("seed", "index"), [(0, 65), (100, 113)])
 def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(seed, index):
     camera, after = next(islice(hard_moves([None], seed), index, None))
