@@ -1,6 +1,8 @@
 """A real RTSP server on loopback, for the system's Python, which has GStreamer. It prints a line once it listens."""
 
 import argparse
+import hashlib
+import urllib.request
 
 import gi
 
@@ -15,11 +17,35 @@ parser.add_argument("port")
 parser.add_argument("--codec", default="h264")
 parser.add_argument("--password")
 parser.add_argument("--basic", action="store_true")
+parser.add_argument("--sha256", action="store_true", help="The digest of RFC 7616, in place of MD5.")
 parser.add_argument("--loss", default="0", help="The share of frames to drop.")
 parser.add_argument("--path", action="append", help="Default: /live.")
 parser.add_argument("--udp-only", action="store_true")
 parser.add_argument("--tls", help="A file with a certificate and its key.")
 given = parser.parse_args()
+
+
+def sha256(*parts: str) -> str:
+    return hashlib.sha256(":".join(parts).encode()).hexdigest()
+
+
+class Sha256Digest(GstRtspServer.RTSPAuth):  # type: ignore[misc]
+    """GStreamer's own digest is MD5 only."""
+
+    def do_check(self, context: GstRtspServer.RTSPContext, what: str) -> bool:
+        if what != GstRtspServer.RTSP_AUTH_CHECK_MEDIA_FACTORY_ACCESS:
+            return bool(what != GstRtspServer.RTSP_AUTH_CHECK_TRANSPORT_CLIENT_SETTINGS)
+        offered = context.request.get_header(GstRtsp.RTSPHeaderField.AUTHORIZATION, 0)[1] or ""
+        said = urllib.request.parse_keqv_list(urllib.request.parse_http_list(offered.partition(" ")[2]))
+        request = sha256(GstRtsp.rtsp_method_as_text(context.method), said.get("uri", ""))
+        if said.get("response") == sha256(sha256("viewer", "camera", given.password), "once", request):
+            return True
+        refusal = GstRtsp.rtsp_message_new_response(GstRtsp.RTSPStatusCode.UNAUTHORIZED, None, context.request).msg
+        challenge = 'Digest realm="camera", nonce="once", algorithm=SHA-256'
+        refusal.add_header(GstRtsp.RTSPHeaderField.WWW_AUTHENTICATE, challenge)
+        context.client.send_message(None, refusal)
+        return False
+
 
 Gst.init(None)
 server, factory = GstRtspServer.RTSPServer(address="127.0.0.1", service=given.port), GstRtspServer.RTSPMediaFactory()
@@ -29,7 +55,9 @@ factory.set_launch(
 )
 if given.udp_only:
     factory.set_protocols(GstRtsp.RTSPLowerTrans.UDP)
-if given.password:
+if given.sha256:
+    server.set_auth(Sha256Digest())
+elif given.password:
     auth, token, permissions = GstRtspServer.RTSPAuth(), GstRtspServer.RTSPToken(), GstRtspServer.RTSPPermissions()
     token.set_string("media.factory.role", "viewer")
     if given.basic:

@@ -65,7 +65,7 @@ class Knocks:
             return None
         self._askings -= 1
         poses = moves.Poses(*map(np.array, zip(*self._poses, strict=True)))
-        for jump in moves.jumps(poses, site.tracking.knock_px, 0 if frame.file else site.events.settle_s):
+        for jump in moves.jumps(poses, site.tracking.knock_px, moves.settling_s(site.events.settle_s, frame.file)):
             recent = jump.index >= len(self._poses) - _POSES_RECENT
             if jump.is_knock and recent and poses.clock_s[jump.index - 1] >= self._told_s:
                 self._told_s = poses.clock_s[jump.index]

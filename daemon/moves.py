@@ -53,6 +53,11 @@ def size_px(moves: Array) -> Array:
     return np.asarray(np.hypot(moves[..., 0], moves[..., 1]).mean(-1))
 
 
+def settling_s(video_settle_s: float, file: str | None) -> float:
+    """How long a move must last. One in a picture's `file` need only be confirmed by the next picture."""
+    return 0.0 if file else video_settle_s
+
+
 def pose_interval_s(settle_s: float) -> float:
     """Poses closer together than this tell nothing more."""
     return max(0.2, settle_s / 10)

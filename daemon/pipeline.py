@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.events import EventDetector
@@ -19,6 +20,7 @@ class Pipeline:
         """The present state, which a late upload is not."""
         self.events: list[Event] = []
         """Raised and not yet sent."""
+        self._zone_stats: dict[str, Any] = {}
 
     def state(self) -> CameraState:
         camera = self.camera
@@ -32,6 +34,7 @@ class Pipeline:
             camera.tracker.snapshot.network_runs,
             self._detector.knock,
             camera.placed,
+            self._zone_stats,
         )
 
     def announce(self, name: str, **detail: object) -> None:
@@ -50,6 +53,7 @@ class Pipeline:
         result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names)
         if not frame.late:
             self.latest = result
+            self._zone_stats = fields["zone_stats"] or (self._zone_stats if fields["zones"] else {})
             self.events += self._detector.events(result, camera.site)
         return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 import ssl
@@ -17,11 +18,12 @@ from framedrift.daemon.cli.check_broker import round_trip
 from framedrift.daemon.config import site as sections
 from framedrift.daemon.config.loading import load, trusted_file
 from framedrift.daemon.config.site import Site
-from framedrift.daemon.outputs.mqtt import STATE_INTERVAL_S
+from framedrift.daemon.outputs.mqtt import STATE_INTERVAL_S, topic_root
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.sources.feed import Feed
 from framedrift.daemon.sources.frame import Untrusted
 from framedrift.daemon.sources.opening import open_live, present_frame
+from framedrift.daemon.sources.snapshot import DEFAULT_INTERVAL_S
 from framedrift.daemon.state.lock import InUse, locked
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system import tls
@@ -33,6 +35,7 @@ from framedrift.models.runtime import OnnxModel
 _MONTH_S = 30 * 86400
 _RESULT_BYTES, _PACKET_BYTES = 1400, 140
 _SAMPLE_S = 2.5
+_USUAL_INTERVALS_S = {"folder": 600, "snapshot": DEFAULT_INTERVAL_S}
 
 
 def check(site: Site, site_file: Path, trust: str | None = None) -> None:
@@ -79,7 +82,7 @@ def _trusted_camera(site_file: Path, trust: str | None, site: Site) -> str:
 
 def _camera(site: Site) -> str:
     if site.source.kind == "folder" and not any(os.scandir(site.source.url)):
-        return f"{site.source.url} is empty so far{_traffic(site, 1 / (site.source.interval_s or 600))}"
+        return f"{site.source.url} is empty so far{_traffic(site, _frames_per_second(site))}"
     frame = present_frame(site.source)
     assert frame.view
     reason = Camera(site, None, None).estimate(frame).reason
@@ -88,15 +91,18 @@ def _camera(site: Site) -> str:
 
 
 def _frames_per_second(site: Site) -> float:
-    if site.source.kind in ("folder", "snapshot"):
-        return 1 / (site.source.interval_s or (600 if site.source.kind == "folder" else 10))
-    feed, stamps, until_s = Feed(open_live(site.source, None)), [], time.monotonic() + _SAMPLE_S
-    while time.monotonic() < until_s:
-        if (frame := feed.take(0.1)) and frame.pts is not None:
-            stamps.append(frame.pts)
-    feed.close()
-    rate = (len(stamps) - 1) / (stamps[-1] - stamps[0]) if len(stamps) > 1 and stamps[-1] > stamps[0] else 1 / _SAMPLE_S
-    return min(rate, site.source.max_fps or rate)
+    """As measured; for a source too slow for that, as it is asked."""
+    source, stamps = site.source, []
+    if source.kind != "folder":
+        feed, until_s = Feed(open_live(source, None)), time.monotonic() + _SAMPLE_S
+        while time.monotonic() < until_s:
+            if frame := feed.take(0.1):
+                stamps.append((frame.pts, frame.clock_s))
+        feed.close()
+    times_s = [pts for pts, _ in stamps if pts is not None] or [arrived_s for _, arrived_s in stamps]
+    if len(times_s) > 1 and times_s[-1] > times_s[0]:
+        return min((len(times_s) - 1) / (times_s[-1] - times_s[0]), source.max_fps or math.inf)
+    return 1 / (source.interval_s or _USUAL_INTERVALS_S.get(source.kind, _SAMPLE_S))
 
 
 def bytes_a_month(site: Site, options: sections.Mqtt, frames_per_second: float) -> float:
@@ -123,7 +129,7 @@ def _traffic(site: Site, frames_per_second: float) -> str:
 def _broker(site: Site) -> str:
     if site.mqtt is None:
         return "turned off"
-    return round_trip(site.mqtt, f"{site.mqtt.prefix}/{site.site}/{site.camera}")
+    return round_trip(site.mqtt, topic_root(site.mqtt, site))
 
 
 def _state(site: Site) -> str:

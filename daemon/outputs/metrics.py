@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 from framedrift.daemon import events
 from framedrift.daemon.config import site
 from framedrift.daemon.outputs.broker import CAUSES
-from framedrift.daemon.outputs.output import Output, StateReader
+from framedrift.daemon.outputs.output import CameraState, Output, StateReader
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import REASONS, Event, Result
 from framedrift.daemon.verdict import CODES
@@ -50,7 +50,6 @@ class MetricsServer(Output, Collector):
         )
         self._signals: dict[str, tuple[float, float]] = {}
         self._frame_at: Value = None
-        self._zone_stats: Mapping[str, Mapping[str, Value] | None] = {}
         self._seconds = Histogram(
             "framedrift_frame_seconds", "Time from a decoded picture to its result.", buckets=_BUCKETS_S, registry=None
         )
@@ -65,8 +64,6 @@ class MetricsServer(Output, Collector):
         return Reply(generate_latest(self._registry), "text/plain; version=0.0.4; charset=utf-8")
 
     def result(self, result: Result) -> None:
-        if not result.frame.late:
-            self._zone_stats = result.fields["zone_stats"] or (self._zone_stats if result.fields["zones"] else {})
         if result.frame.arrived:
             self._frames[result.fields["status"]] += 1
             self._seconds.observe(result.fields["elapsed_ms"] / 1000)
@@ -116,7 +113,7 @@ class MetricsServer(Output, Collector):
             "The same with the lens in it, as zones and rectified pictures have it.",
             estimate.warp_error_px,
         )
-        yield from self._zone_gauges(latest)
+        yield from self._zone_gauges(camera)
         yield "tolerance_pixels", "The site file's tracking.tolerance_px.", settings.tracking.tolerance_px
         yield "confidence_ratio", "The chance that the corner error is within tolerance.", estimate.confidence
         yield "track_lost", "1 while there is no answer.", estimate.reason is not None
@@ -150,9 +147,9 @@ class MetricsServer(Output, Collector):
         yield "model_info", "The network's provider.", ("provider", {health.provider or "none": 1})
         yield "build_info", "The version of framedrift.", ("version", {self._version: 1})
 
-    def _zone_gauges(self, latest: Result | None) -> Iterator[tuple[str, str, Value | Labelled]]:
+    def _zone_gauges(self, camera: CameraState) -> Iterator[tuple[str, str, Value | Labelled]]:
         """While the track is lost, no zone has any."""
-        fields = latest.fields if latest else {}
+        fields = camera.latest.fields if camera.latest else {}
         names = list(fields.get("zones") or ())[:MAX_ZONES]
         yield (
             "zones_left_out",
@@ -171,7 +168,7 @@ class MetricsServer(Output, Collector):
                 for colour in ("red", "green", "blue")
             ),
         ):
-            yield metric, meaning, ("zone", {name: (self._zone_stats.get(name) or {}).get(field) for name in names})
+            yield metric, meaning, ("zone", {name: (camera.zone_stats.get(name) or {}).get(field) for name in names})
 
     def _counters(self) -> Iterator[tuple[str, str, Value | Labelled]]:
         health = self._health()

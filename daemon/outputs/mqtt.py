@@ -37,6 +37,10 @@ _GOODBYE_S = 1.0
 _RETRY_S, _RETRY_DENIED_S = 1.0, 10.0
 
 
+def topic_root(options: site.Mqtt, names: site.Site) -> str:
+    return f"{options.prefix}/{names.site}/{names.camera}"
+
+
 def _gone(message: MQTTMessageInfo) -> bool:
     """Written to the socket or, at QoS 1, acknowledged."""
     return message.rc == 0 and message.is_published()
@@ -49,7 +53,7 @@ class MqttPublisher(Output):
         """`remembers` hears the reference that the broker has retained, and says if that voids what is owed."""
         self._options, self._camera, self._history = options, camera, history
         self._remembers = remembers
-        self._root = f"{options.prefix}/{camera().site.site}/{camera().site.camera}"
+        self._root = topic_root(options, camera().site)
         self._state_interval_s = STATE_INTERVAL_S if options.results == "all" else options.heartbeat_s
         self._password, self._terms = options.secret(), broker.Terms(options)
         self.problem: broker.Problem | None = None

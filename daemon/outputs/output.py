@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
@@ -24,6 +24,8 @@ class CameraState(NamedTuple):
     knock: tuple[float, float] | None
     zones: list[Zone] | None
     """As they lie in the present reference; None while they are withheld."""
+    zone_stats: dict[str, Any]
+    """As last measured; none while the track is lost."""
 
     @property
     def verdict(self) -> Verdict:

@@ -65,7 +65,6 @@ class CameraPage(Output):
         self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s, self._heard_at_s = 0.5, time.monotonic()
-        self._zone_stats: dict[str, Any] = {}
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
         self._stream = LiveStream()
         self._server = Server(options.listen, "web.listen", self._respond)
@@ -78,7 +77,6 @@ class CameraPage(Output):
         self._stream.result(result)
         if not result.frame.late:
             self._heard_at_s = time.monotonic()
-            self._zone_stats = result.fields["zone_stats"] or (self._zone_stats if result.fields["zones"] else {})
         clock_s, drift = result.frame.clock_s, result.estimate.drift
         if not result.frame.late and (not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
@@ -166,7 +164,7 @@ class CameraPage(Output):
             "old_after_s": 3 * (settings.source.interval_s or (3600 if latest and latest.frame.file else 5)),
             "way_back": way_back(latest) if latest else [],
             "unacknowledged_px": state.unacknowledged_px,
-            "zone_stats": self._zone_stats,
+            "zone_stats": state.zone_stats,
             "lens": _lens_in_words(latest),
             "reference": epoch and {"id": epoch.reference_id, "size": epoch.size},
             "landmarks": latest.estimate.landmarks().round(1).tolist() if latest else [],

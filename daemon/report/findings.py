@@ -40,7 +40,7 @@ def _px(value: float) -> str:
 
 class Findings:
     def __init__(self, series: Series, site: Site) -> None:
-        self._series, settle_s = series, 0.0 if series.labels[0].file else site.events.settle_s
+        self._series, settle_s = series, moves.settling_s(site.events.settle_s, series.labels[0].file)
         self.held = held = np.flatnonzero(np.isfinite(series.column("max_px")))
         slots = np.floor((series.clock_s[held] - series.clock_s[0]) / moves.pose_interval_s(settle_s) + 1e-3)
         pictures = np.array([series.labels[index].file is not None for index in held], bool)

@@ -23,7 +23,7 @@ from framedrift.daemon.sources.pictures import OutOfLimits, Unreadable, decode
 from framedrift.daemon.system import tls
 from framedrift.daemon.system.errors import cause
 
-_DEFAULT_INTERVAL_S = 10.0
+DEFAULT_INTERVAL_S = 10.0
 _MAX_BYTES = 64_000_000
 
 
@@ -60,7 +60,7 @@ class Snapshots:
     keeps_every_frame = False
 
     def __init__(self, options: Source) -> None:
-        self._options, self._interval_s = options, options.interval_s or _DEFAULT_INTERVAL_S
+        self._options, self._interval_s = options, options.interval_s or DEFAULT_INTERVAL_S
         self.patience_s = max(3 * self._interval_s, options.timeout_s)
 
     def frames(self, link: Link) -> Iterator[Frame]:

@@ -21,10 +21,11 @@ def newest_python():
     )
 
 
-def test_the_wheel_takes_one_name_and_tracks_a_stream(daemon, subscriber, tmp_path, monkeypatch):
+def test_the_wheel_takes_one_name_and_tracks_a_stream(daemon, camera, clips, subscriber, tmp_path, monkeypatch):
     def call(*command):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        return done.stdout
 
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", rig.ROOT)
     (wheel,) = tmp_path.glob("*.whl")
@@ -33,5 +34,8 @@ def test_the_wheel_takes_one_name_and_tracks_a_stream(daemon, subscriber, tmp_pa
     call(sys.executable, "-m", "pip", "--python", "fresh/bin/python", "install", "--no-compile", wheel)
     call("fresh/bin/framedrift", "selftest")
     monkeypatch.setattr(rig, "FRAMEDRIFT", [str(tmp_path / "fresh/bin/framedrift")])
+    answers_sha256 = int(call("fresh/bin/python", "-c", "import av; print(av.__version__)").split(".")[0]) >= 19
+    camera.start(clips(), "--password", "p#ss w@rd", *["--sha256"] * answers_sha256)
+    daemon.configure(source={"url": camera.url, "username": "viewer", "password": "p#ss w@rd"})
     daemon.start()
     assert subscriber.next("result", status="TRACKING")["H"]

@@ -127,6 +127,7 @@ def test_mjpeg_over_http_is_video(daemon, subscriber):
 
     with serving(stream) as host:
         daemon.configure(source={"url": f"http://{host}/video"})
+        assert float(re.search(r"([\d.]+) frames a second", run("check", daemon.site_file).stdout)[1]) > 2
         daemon.start()
         until(lambda: sum(each["status"] == "TRACKING" for each in subscriber.heard["result"]) > 20)
 
@@ -141,9 +142,6 @@ def rtsp(status):
     return answer
 
 
-SHA_256 = b'401 Unauthorized\r\nWWW-Authenticate: Digest realm="a", nonce="b", algorithm=SHA-256'
-
-
 @pytest.mark.parametrize(
     ("scheme", "answer", "words"),
     [
@@ -151,14 +149,21 @@ SHA_256 = b'401 Unauthorized\r\nWWW-Authenticate: Digest realm="a", nonce="b", a
         ("http", http(b"image/jpeg", b'{"error": "log in first"}'), "log in first"),
         ("rtsp", rtsp(b"503 Service Unavailable"), "is busy"),
         ("rtsp", rtsp(b"453 Not Enough Bandwidth"), "is busy"),
-        ("rtsp", rtsp(SHA_256), "SHA-256 digest" if AV_MAJOR < 19 else "refused the username"),
     ],
-    ids=["xml", "json", "busy", "full", "sha-256"],
+    ids=["xml", "json", "busy", "full"],
 )
 def test_check_names_what_the_camera_said(daemon, scheme, answer, words):
     with serving(answer) as host:
         daemon.configure(source={"url": f"{scheme}://viewer:{PASSWORD}@{host}/a"})
         assert words in run("check", daemon.site_file, status=2).stdout
+
+
+def test_a_sha256_digest_is_answered_or_named(daemon, camera, clips):
+    """The wheel's test logs in by it too, with the newest av."""
+    camera.start(clips(), "--password", PASSWORD, "--sha256")
+    daemon.configure(source={"url": camera.url, "username": "viewer", "password": PASSWORD})
+    words, status = ("SHA-256 digest", 2) if AV_MAJOR < 19 else ("good for tracking", 0)
+    assert words in run("check", daemon.site_file, status=status).stdout
 
 
 def test_check_names_a_camera_that_wants_udp(daemon, camera, clips):
