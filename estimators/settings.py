@@ -43,7 +43,7 @@ class TrackingSettings(Section):
     drift_limit_px: float = key(20, "Drift since the last acknowledgement that raises `DRIFT_LIMIT`.", 0.1, 10000)
     knock_px: float = key(8, "A sudden move of this size that lasts raises `KNOCK`.", 0.5, 10000)
     max_error: float = key(0.04, "An error bound above this share of the picture's long side is no answer.", 0.001, 0.5)
-    audit_interval_s: float = key(5, "How often features, phase and light check a steady track.", 0.1, 3600)
+    audit_interval_s: float = key(15, "How often features, phase and light check a steady track.", 0.1, 3600)
     search_interval_s: float = key(8, "The longest wait between searches while the track is lost.", 0.1, 3600)
     max_gap_s: float = key(5, "Frames further apart than this are single pictures, each searched afresh.", 0.1, 3600)
     lens_misfit: float = key(0, "Error added per pixel moved from the anchor, as for a drone over hills.", 0, 0.5)
@@ -62,7 +62,7 @@ class LandmarkSettings(Section):
     min_correlation: float = key(0.5, "A patch that correlates less with its anchor is unmatched.", 0.1, 0.95)
     min_agreeing: int = key(15, "Landmarks that must agree on a fit.", 8, 500)
     learning_rate: float = key(0.15, "How fast the static weights follow each landmark's unrest.", 0.001, 1)
-    reading_interval_s: float = key(1, "On a calm scene, the time between readings of every patch; 0 is always.", 0, 10)
+    reading_interval_s: float = key(4, "On a calm scene, the time between readings of every patch; 0 is always.", 0, 10)
     doubt_ratio: float = key(0.75, "Search when support falls below this share of its recent level.", 0.1, 0.99)
 
 

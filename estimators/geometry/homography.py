@@ -63,9 +63,15 @@ def inverse(homography: Array) -> Array:
     return cv2.invert(homography)[1]
 
 
+def curvature(motion: Array) -> Array:
+    """What eight small motions add to themselves when they are made little by little, so that a turn stays a turn."""
+    matrix = motion.dot(_TO_MATRIX).reshape(3, 3)
+    return np.asarray(matrix.dot(matrix).ravel().dot(_FROM_MATRIX) / 2)
+
+
 def moved(matrix: Array, motion: Array) -> Array:
     """A matrix after eight small motions of what it is applied to."""
-    return np.asarray(matrix + matrix.dot(motion.dot(_TO_MATRIX).reshape(3, 3)))
+    return np.asarray(matrix + matrix.dot((motion + curvature(motion)).dot(_TO_MATRIX).reshape(3, 3)))
 
 
 def motion_of(matrix: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import cv2
@@ -51,7 +52,7 @@ class RayWarp(NamedTuple):
     def stepped(self, step: Array) -> RayWarp:
         """After eight small motions of the source, and any further `PARAMETERS` that `step` has."""
         lens = Lens(*(self.lens + step[LENS]).tolist()) if len(step) > 8 else self.lens
-        zoom = self.target_zoom * (1 + float(step[ZOOM])) if len(step) > ZOOM else self.target_zoom
+        zoom = self.target_zoom * math.exp(min(step[ZOOM], 5)) if len(step) > ZOOM else self.target_zoom
         return RayWarp(moved(self.matrix, step[:8]), lens, self.source_zoom, zoom)
 
     def joining(self, starts: Array, ends: Array) -> RayWarp:

@@ -77,7 +77,11 @@ class Pyramid:
 
     def detached(self) -> Pyramid:
         """A copy that holds on to no decoder buffer, with colour only at the network's resolution."""
-        return Pyramid.tinted(self.luma.copy(), self.swatch.copy(), self.size)
+        copy = Pyramid.tinted(self.luma.copy(), self.swatch.copy(), self.size)
+        copy._derived = self._derived
+        if self.small is not self.luma:
+            copy.small = self.small
+        return copy
 
     @classmethod
     def tinted(cls, luma: Array, swatch: Array, size: Size) -> Pyramid:

@@ -8,6 +8,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import px_per_unit, size_of, span
+from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.geometry.resampling import aligned
 from framedrift.estimators.image import light, quality
 from framedrift.estimators.mapping.anchors import Measurement
@@ -53,7 +54,9 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     relit = frame.infrared != anchor.infrared or (
         photometric < anchor.settings.thresholds.photometric and not same_gain
     )
-    dirty_lens, bend = _flaws(registrar, measured.registration) if ratio < SOUND_INLIER_RATIO else (False, 0.0)
+    warp, flawed = measured.registration.pose.warp, ratio < SOUND_INLIER_RATIO
+    dirty_lens = flawed and _blurred(registrar, warp)
+    bend = row_bend(registrar, warp) if flawed and not dirty_lens else 0.0
     hidden = bool(
         support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
     )
@@ -86,20 +89,21 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
     return found._replace(inlier_ratio=ratio, dissent=dissent)
 
 
-def _flaws(registrar: Registrar, registration: Registration) -> tuple[bool, float]:
-    """Whether the lens is dirty, and how far the rows are bent."""
-    anchor, frame, options = registrar.anchor, registrar.frame, registrar.anchor.settings.quality
-    small, size = anchor.view.small, size_of(anchor.view.small)
-    seen, usable = aligned(frame.view.small, frame.usable, registration.pose.warp, size)
-    if (
-        frame.infrared == anchor.infrared
-        and quality.blurred_share(small, seen, anchor.usable & usable) > options.dirty_share
-    ):
-        return True, 0.0
-    if anchor.landmarks is None:
-        return False, 0.0
-    points, variances = anchor.landmarks.patches.points, registrar.variances[anchor.landmarks.cells]
-    found, flow_px = quality.sparse_flow(small, seen, points)
-    firm = found & (variances <= max(0.05, np.quantile(variances, 0.3)))
-    bend = quality.row_bend_px(points[firm], flow_px[firm]) / px_per_unit(size)
-    return False, bend if bend * px_per_unit((1920, 1080)) > options.bend_px else 0.0
+def _blurred(registrar: Registrar, warp: RayWarp) -> bool:
+    anchor, frame, small = registrar.anchor, registrar.frame, registrar.anchor.view.small
+    if frame.infrared != anchor.infrared:
+        return False
+    seen, usable = aligned(frame.view.small, frame.usable, warp, size_of(small))
+    return quality.blurred_share(small, seen, anchor.usable & usable) > anchor.settings.quality.dirty_share
+
+
+def row_bend(registrar: Registrar, warp: RayWarp) -> float:
+    """How far a rolling shutter has bent the frame's rows, in units; 0 if too little to flag."""
+    anchor, frame = registrar.anchor.view.small, registrar.frame.view.small
+    if (landmarks := registrar.anchor.landmarks) is None:
+        return 0.0
+    points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
+    points = points[variances <= max(0.05, np.quantile(variances, 0.3))]
+    found, flow_px = quality.sparse_flow(anchor, aligned(frame, frame, warp, size_of(anchor))[0], points)
+    bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
+    return bend if bend * px_per_unit((1920, 1080)) > registrar.anchor.settings.quality.bend_px else 0.0

@@ -11,7 +11,7 @@ from framedrift.estimators.settings import Settings
 
 _LEAST_EXPECTED_RATIO = 0.15
 """Of inliers. An anchor that has never done better has never given the landmarks a hold."""
-_SOUND_FIRM_RATIO = 0.9
+_SOUND_FIRM_RATIO, _GUST_FIRM_RATIO = 0.9, 0.75
 _ROOM_TO_SPARE = 0.8
 """An anchor that is to take over must be within this share of the limits."""
 _OUTGROWN_COST, _THIN_COST, _PRESENT_COST = 4.0, 1.5, 0.75
@@ -85,9 +85,14 @@ class AnchorPolicy:
         outvoted = audit.dissent is not None or link.doubt > max(link.pose.error(self._view.size), 0.5 / self._scale_px)
         return measured.error * self._scale_px < limit_px and not outvoted and not audit.hidden
 
-    def tried_in_vain(self) -> bool:
-        """Whether an anchor from this light has never given the landmarks a hold, as in grainy fog."""
-        return any(
+    def will_pass(self, measured: Measurement) -> bool:
+        """Whether what has thinned the support on video is no reason for an anchor: a gust, or grainy fog.
+
+        In a gust the firm ground holds. In such fog an anchor has been tried, and never gave the landmarks a hold.
+        """
+        support = measured.registration.landmarks
+        gust = bool(support and support.firm_ratio > _GUST_FIRM_RATIO)
+        return gust or any(
             anchor.tied
             and anchor.best_inlier_ratio < _LEAST_EXPECTED_RATIO
             and photometric(anchor.view, self._view) > self._settings.thresholds.photometric

@@ -14,11 +14,13 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import light, overlays, quality
 from framedrift.estimators.image.pyramid import Pyramid, resized
 from framedrift.estimators.matching import keypoints, landmarks, phase, sweep
+from framedrift.estimators.matching.landmarks import Landmarks
 from framedrift.estimators.matching.tiles import Tiles, field_under, orientation_field
 from framedrift.estimators.settings import Settings
 
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
+_LEAST_REDUCTION = 2
 _BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
 
 
@@ -47,7 +49,11 @@ class FeatureCache:
 
     @property
     def fit_to_anchor(self) -> bool:
-        return self.detail >= self.settings.quality.min_detail and self.landmarks is not None
+        return not self.faint and self.landmarks is not None
+
+    @property
+    def faint(self) -> bool:
+        return self.detail < self.settings.quality.min_detail
 
     @property
     def blank(self) -> bool:
@@ -87,8 +93,15 @@ class FeatureCache:
         return sweep.peaks(anchor.coarse_spectrum, spectrum, size, count)
 
     @cached_property
-    def landmarks(self) -> landmarks.Landmarks | None:
+    def landmarks(self) -> Landmarks | None:
         return landmarks.find(self.view, self.usable, self.settings.landmarks)
+
+    @cached_property
+    def coarse_landmarks(self) -> Landmarks | None:
+        """None for a picture that is small already."""
+        if self.view.luma.size < _LEAST_REDUCTION * self.view.small.size:
+            return None
+        return landmarks.find(self.view, self.usable, self.settings.landmarks, coarse=True)
 
     @cached_property
     def keypoints(self) -> keypoints.Keypoints:
@@ -100,6 +113,11 @@ class FeatureCache:
 
     def shift_from(self, anchor: FeatureCache) -> phase.Shift | None:
         return phase.correlate(anchor.phases, self.phases) if anchor.phases.shape == self.phases.shape else None
+
+    def inherit(self, frame: FeatureCache) -> None:
+        """Take over what was found in the same picture before it became an anchor, if the same parts were usable."""
+        if np.array_equal(self.usable, frame.usable):
+            self.__dict__ = frame.__dict__ | self.__dict__
 
     def shed(self) -> None:
         """Free the large parts, which only searches use."""

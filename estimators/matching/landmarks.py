@@ -26,6 +26,12 @@ class Landmarks(NamedTuple):
     patches: Patches
     cells: Array
     """Each one's cell in the grid of variances."""
+    coarse: bool
+    """Cut from the small picture, they reach further and see through grain, but are less precise."""
+
+    def plane(self, view: Pyramid) -> Array:
+        """The picture in which they are looked for."""
+        return view.small if self.coarse else view.luma
 
 
 def firmness(variances: Array) -> Array:
@@ -58,9 +64,9 @@ def cell_of(points: Array, size: Size, cells: Size) -> Array:
     return np.asarray(place @ [1, cells[0]])
 
 
-def _best_corners(view: Pyramid, usable: Array, count: int) -> Array:
+def _best_corners(view: Pyramid, plane: Array, usable: Array, count: int) -> Array:
     """The top-left pixel of the patch on the strongest corner of each cell, less the featureless cells."""
-    small, size = view.small, np.array(view.luma_size)
+    small, size = view.small, np.array(size_of(plane))
     scale = size / size_of(small)
     window = max(3, round(0.7 * PATCH_PX / scale[0]) | 1)
     strength = cv2.cornerMinEigenVal(small, window, borderType=cv2.BORDER_REPLICATE)
@@ -82,13 +88,14 @@ def _best_corners(view: Pyramid, usable: Array, count: int) -> Array:
     return np.asarray(np.clip(np.rint((table[strong, 1:] + 0.5) * scale - PATCH_PX / 2), 1, size - PATCH_PX - 1), int)
 
 
-def find(view: Pyramid, usable: Array, options: LandmarkSettings) -> Landmarks | None:
+def find(view: Pyramid, usable: Array, options: LandmarkSettings, *, coarse: bool = False) -> Landmarks | None:
     """None for a picture with too few corners."""
-    origins = _best_corners(view, usable, options.count)
+    plane = view.small if coarse else view.luma
+    origins = _best_corners(view, plane, usable, options.count)
     if len(origins) < options.min_agreeing:
         return None
-    found = patches.cut(view.luma, origins)
-    return Landmarks(found, cell_of(found.points, view.size, grid(view.size, options.count)))
+    found = patches.cut(plane, origins)
+    return Landmarks(found, cell_of(found.points, view.size, grid(view.size, options.count)), coarse)
 
 
 def firmness_around(points: Array, variances: Array, size: Size, count: int) -> Array:

@@ -22,11 +22,11 @@ PATCH_PX = 16
 _AXIS = np.arange(PATCH_PX) - (PATCH_PX - 1) / 2
 _OFFSETS = np.stack([np.ones(PATCH_PX**2), np.tile(_AXIS, PATCH_PX), np.repeat(_AXIS, PATCH_PX)])
 _PLANE = np.ascontiguousarray((_OFFSETS / np.linalg.norm(_OFFSETS, axis=1, keepdims=True)).T, np.float32)
-# A warp is affine across one patch, so three probes place all of its pixels. The first is its centre.
-_PROBES_PX = np.array([[0, 0], [1, 0], [0, 1]])
-_BETWEEN_PROBES = np.linalg.solve(np.vstack([np.ones(3), _PROBES_PX.T]), _OFFSETS).astype(np.float32)
-
-
+# A warp is all but affine across one patch. Four probes at its deviation give the affine map that fits it best.
+_PROBES_PX = _AXIS.std() * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+PROBES = len(_PROBES_PX)
+_TO_AFFINE = np.linalg.pinv(np.vstack([np.ones(PROBES), _PROBES_PX.T]))
+_BETWEEN_PROBES = (_TO_AFFINE @ _OFFSETS).astype(np.float32)
 _NOISE_AREA_PX = 2
 """Pixels whose noise is shared, after a camera's filters and codec."""
 
@@ -58,12 +58,12 @@ class Patches:
         return Patches(points, whitening, self.px_per_unit, readers, contrasts, slopes)
 
     def probes_px(self, warp: RayWarp, size: Size) -> Array:
-        """(2, N, 3): where each patch's three probes lie in a frame of `size`."""
+        """(2, N, PROBES): where each patch's probes lie in a frame of `size`."""
         probes = (self.points[:, None] + _PROBES_PX / self.px_per_unit).reshape(-1, 2)
-        return np.ascontiguousarray(project(to_pixels(size), warp(probes)).T, np.float32).reshape(2, -1, 3)
+        return np.ascontiguousarray(project(to_pixels(size), warp(probes)).T, np.float32).reshape(2, -1, PROBES)
 
     def sample(self, luma: Array, probes_px: Array) -> Sample:
-        across, down = probes_px.reshape(-1, 3).dot(_BETWEEN_PROBES).reshape(2, -1, PATCH_PX**2)
+        across, down = probes_px.reshape(-1, PROBES).dot(_BETWEEN_PROBES).reshape(2, -1, PATCH_PX**2)
         pixels = cv2.remap(luma, across, down, cv2.INTER_LINEAR).astype(np.float32)
         columns, plane = pixels[:, :, None], pixels.dot(_PLANE)
         read = (self.readers @ columns)[:, :, 0].T.astype(float, order="C")
@@ -110,7 +110,12 @@ def cut(luma: Array, origins_px: Array) -> Patches:
     return Patches(points, whitening, px_per_unit(size), readers, contrasts.astype(float), slopes)
 
 
+def stretches(probes_px: Array) -> Array:
+    """(N, 2, 2): how a small shift of each patch in its anchor moves it in the frame."""
+    return np.asarray(probes_px.dot(_TO_AFFINE[:, 1:]).transpose(1, 0, 2))
+
+
 def in_view(probes_px: Array, luma: Array) -> Array:
     """Which patches lie wholly inside the frame."""
-    (x, y), (width, height), rim = probes_px[:, :, 0], size_of(luma), PATCH_PX / 2
+    (x, y), (width, height), rim = probes_px.dot(_TO_AFFINE[:, 0]), size_of(luma), PATCH_PX / 2
     return np.asarray((np.minimum(x, y) > rim) & (x < width - 1 - rim) & (y < height - 1 - rim))

@@ -36,6 +36,8 @@ Model = Callable[[Array, Array], "Array | None"]
 SWATCH_SIZE = SIDE_PX, SIDE_PX
 _CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
+_HOPELESS_PX = 6
+"""The spread that the network gives its surest cells: about 1 for a hard match, and 7 to 12 for none."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
 
@@ -86,7 +88,7 @@ def propose(model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSett
     for _ in range(options.passes):
         moving = warped(frame.swatch, anchor_to_frame, SWATCH_SIZE)
         output = model(perturbed(moving, options, rng), perturbed(anchor.swatch, options, rng))
-        if output is None or not np.isfinite(output).all():
+        if output is None or not np.isfinite(output).all() or np.quantile(output[..., 2], 0.1) > _HOPELESS_PX:
             return None
         seen = np.abs(project(anchor_to_frame, _CELLS)).max(1) < 1
         members = (

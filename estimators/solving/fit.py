@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import inverse
+from framedrift.estimators.geometry.homography import adjoint, inverse
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS, ZOOM, RayWarp
 from framedrift.estimators.matching.correspondences import Correspondences
@@ -26,14 +26,12 @@ _CAUTION = 1.5
 """Robust weights favour the points that happen to agree, so the residuals understate the noise by about this."""
 _FLOOR_PX = 0.01
 _EYE = np.eye(PARAMETERS)
-_ZOOM_AS_MOTION = np.eye(ZOOM, PARAMETERS)
-_ZOOM_AS_MOTION[3, ZOOM] = 1
 
 
 class Fit(NamedTuple):
     pose: Pose
     step_px: float
-    """How far this fit moved the points from where it started."""
+    """How far this fit moved the points from where it started, a zoom's second order included."""
     residuals_px: Array
     """(2, N): the whitened shifts that are left."""
     squared_px: Array
@@ -115,9 +113,11 @@ def fit(
     if not np.isfinite(covariance).all():
         return None
     explained = jacobian.dot(step).reshape(2, -1)
+    zoom_as_motions = np.eye(ZOOM, PARAMETERS)
+    zoom_as_motions[:8, ZOOM] = adjoint(inverse(warp.matrix))[:, 3]
     return Fit(
-        Pose.of(warp.stepped(step), _ZOOM_AS_MOTION @ covariance @ _ZOOM_AS_MOTION.T),
-        math.sqrt(abs(step.dot(normal).dot(step)) / total),
+        Pose.of(warp.stepped(step), zoom_as_motions @ covariance @ zoom_as_motions.T),
+        math.sqrt(abs(step.dot(normal).dot(step)) / total) + step[ZOOM] ** 2 * found.px_per_unit,
         found.shifts_px - explained,
         squared,
         weights,

@@ -14,7 +14,6 @@ from framedrift.estimators.solving.registration import Registrar, Registration
 
 _LEAST_DEVIATIONS, _CLEAR_DEVIATIONS = 5, 12
 """Of a whole-picture peak: worth verifying at all, and worth verifying before anything else is tried."""
-_HOPELESS_SPREAD = 0.25
 _DOUBT_PER_SPREAD = 0.03
 Matcher = Callable[[], keypoints.Matches]
 Network = Callable[[], "Proposal | None"]
@@ -38,7 +37,7 @@ def _verified(registrar: Registrar, rest: RayWarp, matcher: Matcher, network: Ne
     rolls_deg = [step * sweep.ROLL_STEP_DEG for step in range(-steps, steps + 1)]
     for guess in _swept(registrar, rest, rolls_deg, _LEAST_DEVIATIONS):
         yield registrar.by_tiles(guess, "structure")
-    if (proposal := network()) and proposal.spread < _HOPELESS_SPREAD:
+    if proposal := network():
         found = registrar.by_tiles(rest.after(proposal.anchor_to_frame), "cnn")
         yield found and found.doubted(_DOUBT_PER_SPREAD * proposal.spread)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import lengths, px_per_unit, span
+from framedrift.estimators.geometry.homography import lengths, px_per_unit, size_of, span
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays
@@ -68,6 +68,16 @@ class LandmarkSupport(NamedTuple):
         return np.asarray(self.matched * self.firmness / self.matched.dot(self.firmness))
 
     @property
+    def weighted_mismatch(self) -> float:
+        """As the fit weighed them, so that a codec's noise on faint patches hardly shows."""
+        return 1 - float(self.fit.weights.dot(self.sample.correlations) / self.fit.weights.sum())
+
+    @property
+    def flow(self) -> float:
+        """The mean motion that is left on firm landmarks, in units."""
+        return float(self.shares.dot(np.sqrt(self.fit.squared_px))) / self.landmarks.patches.px_per_unit
+
+    @property
     def span(self) -> float:
         return span(self.landmarks.patches.points, self.inliers, self.visible)
 
@@ -118,7 +128,12 @@ class Registration(NamedTuple):
 
     @property
     def inlier_ratio(self) -> float:
-        return self.landmarks.inlier_ratio if self.landmarks else 0.0
+        """Of the fine landmarks."""
+        return self.landmarks.inlier_ratio if self.landmarks and not self.coarse else 0.0
+
+    @property
+    def coarse(self) -> bool:
+        return bool(self.landmarks and self.landmarks.landmarks.coarse)
 
     def doubted(self, doubt: float) -> Registration:
         return self._replace(doubt=max(doubt, self.doubt))
@@ -137,14 +152,15 @@ class Registrar(NamedTuple):
         anchor = self.anchor
         return 0.05 + firmness_around(points, self.variances, anchor.view.size, anchor.settings.landmarks.count)
 
-    def by_landmarks(self, guess: RayWarp, jacobian_px: Array | None = None) -> Registration | None:
-        """Refine a guess that is within about two pixels."""
-        landmarks, options, luma = self.anchor.landmarks, self.anchor.settings.landmarks, self.frame.view.luma
+    def by_landmarks(self, guess: RayWarp, *, coarse: bool = False) -> Registration | None:
+        """Refine a guess that is within about two pixels, of the full picture or of the small one."""
+        landmarks = self.anchor.coarse_landmarks if coarse else self.anchor.landmarks
         if landmarks is None:
             return None
+        options, luma, jacobian_px = self.anchor.settings.landmarks, landmarks.plane(self.frame.view), None
         marks, firm = landmarks.patches, firmness(self.variances[landmarks.cells])
         for rounds_left in reversed(range(5)):
-            probes_px = marks.probes_px(guess, self.frame.view.luma_size)
+            probes_px = marks.probes_px(guess, size_of(luma))
             sample, visible = marks.sample(luma, probes_px), patches.in_view(probes_px, luma)
             matched, squares = visible & (sample.correlations > options.min_correlation), sample.correlations**2
             if np.count_nonzero(matched) < options.min_agreeing:
@@ -211,7 +227,7 @@ class Registrar(NamedTuple):
         settings = self.anchor.settings
         if support is None or support.strength < caution * settings.structure.min_evidence:
             return None
-        if support.weak and self.frame.detail < settings.quality.min_detail:
+        if support.weak and self.frame.faint:
             # With no scene in it, a picture still matches by the sensor's fixed pattern and its lens's shading.
             resting = self._at_rest(support.fit.pose.warp, support.tiles.points[support.inliers]).mean() > 0.8
             if resting or support.tiles is not self.anchor.tiles:
@@ -219,12 +235,12 @@ class Registrar(NamedTuple):
         return Registration(support.fit.pose, method, tiles=support)
 
     def _tiled(self, tiles: Tiles, warp: RayWarp, caution: float) -> TileSupport | None:
-        before = 0.0
-        for rounds_left in reversed(range(6)):
+        before, needed = 0.0, caution * self.anchor.settings.structure.min_evidence
+        for done in range(6):
             support = self._tile_round(tiles, warp) if warp.plausible(tiles.size) else None
-            if support is None or support.strength < caution * self.anchor.settings.structure.min_evidence / 3:
+            if support is None or support.strength < needed * min(1, (1 + done) / 3):
                 return None
-            warp, spreading = support.fit.pose.warp, rounds_left and 0 < 1.1 * before < support.strength
+            warp, spreading = support.fit.pose.warp, done < 5 and 0 < 1.1 * before < support.strength
             before = support.strength
             if support.fit.step_px < 0.8 and not spreading:
                 return self._without_overlays(support)

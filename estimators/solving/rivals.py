@@ -9,7 +9,7 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.solving import rigidity
+from framedrift.estimators.solving import companies
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
 _SAME_PLACE_PX = 2.0
@@ -59,7 +59,7 @@ def _rigidity(own: LandmarkSupport, other: LandmarkSupport) -> float:
     """A cage or a bracket is rigid too. What stays put while the rest turns, all around it, is on the sensor."""
     at_rest = own.fit.pose.warp.shift * own.landmarks.patches.px_per_unit < _AT_REST_PX
     on_sensor = at_rest and other.fit.turning > 0.5 and other.span > _ALL_AROUND
-    return rigidity.score(own) * (_ON_SENSOR_SHARE if on_sensor else 1)
+    return companies.score(own) * (_ON_SENSOR_SHARE if on_sensor else 1)
 
 
 def better(registrar: Registrar, held: Registration, rival: Registration | None) -> Registration | None:

@@ -30,6 +30,7 @@ from framedrift.estimators.settings import Settings
 from framedrift.estimators.solving import ensemble, proposals, rigidity, rivals
 from framedrift.estimators.solving.bound import Solution
 from framedrift.estimators.solving.calibration import LensEstimate
+from framedrift.estimators.solving.looks import Looks
 from framedrift.estimators.solving.prior import ANY_CAMERA, Prior
 from framedrift.estimators.solving.registration import Registrar, Registration
 from framedrift.estimators.tracking import grading
@@ -38,6 +39,7 @@ from framedrift.estimators.tracking.estimate import Diagnostics, Estimate
 Method = Literal["auto", "features", "phase", "cnn"]
 _SIFT_PX = 1280
 _UNSEEN_ROLL_DEG = 1.0
+_CLEAN_MISMATCH = 0.03
 _UNKNOWN_CAMERA = 1.5
 """With no history, fits come out this much worse than they look."""
 _FLAT_CHANCE = 0.9
@@ -105,12 +107,18 @@ class _Pair:
             return "no_match"
         if (best := rivals.unrivalled(forth, coarse)) is None:
             return "conflict"
-        found: Registration = rigidity.on_firm_ground(forth, forth.polished(best), rigidity.Looks()).registration
+        found: Registration = rigidity.on_firm_ground(forth, forth.polished(best), Looks(), 0).registration
         # Patches of the softer picture are better found in the sharper one than the other way round.
         turned = found.landmarks and back.by_landmarks(found.pose.warp.inverse())
-        if turned and turned.landmarks and found.landmarks and turned.landmarks.mismatch < found.landmarks.mismatch:
-            return min(found, found._replace(pose=turned.pose.inverse()), key=lambda each: each.pose.error(size))
-        return found
+        if (
+            not (turned and turned.landmarks and found.landmarks)
+            or turned.landmarks.mismatch > found.landmarks.mismatch
+        ):
+            return found
+        better = turned.landmarks.mismatch < _CLEAN_MISMATCH or turned.pose.inverse().error(size) < found.pose.error(
+            size
+        )
+        return found._replace(pose=turned.pose.inverse()) if better else found
 
 
 def align(

@@ -10,31 +10,44 @@ import math
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import adjoint, corners, flat_jacobian, inverse
+from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry.homography import adjoint, corners, flat_jacobian, inverse, size_of
 from framedrift.estimators.geometry.pose import BOUND_PER_DEVIATION
+from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
+from framedrift.estimators.mapping.audit import Audit
+from framedrift.estimators.matching.patches import PROBES, stretches
+from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.prior import Prior
 from framedrift.estimators.solving.registration import SETTLED_PX
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import Grader
 
-_LEAST_COUNT, _COUNT_PER_PX = 48, 900
+_LEAST_COUNT, _COUNT_PER_PX = 56, 900
 """The noisier the landmarks are, by their weighted residual, the more of them are read."""
 _MOST_RMS_PX, _MOST_PER_RESIDUAL = 0.1, 1.7
 """How far they may part from their common motion. Two independent residuals differ by 1.4 times one."""
+_BENT = 0.4, 2.5
+"""The same while rows are bent, as shares of the bend. With less, the vibration has stopped."""
+_PASSING_SHARE = 0.4
+"""Of a small residual, what is one frame's noise, and so is not expected in the next."""
 _STRAY = 3.0
 """Times that. One landmark that parts further is held back to it."""
 _MOST_MISMATCH = 0.02
+_WATCHED_EVERY, _CLEARING = 6, 0.15
 _MOST_HELD_BACK = 0.6
 """The share of their parting that a wider motion, such as a drone's, may explain. Noise gives about a third."""
-_MOST_TRAVEL = 0.008
-"""In units. The stored matrix is linear in the motion since the full update."""
+_REACH_PX, _READINGS = 1.5, 3
+"""A smaller surprise is followed by reading the patches again."""
+_LINEAR_PX, _MOST_TRAVEL = 4, 0.04
+"""Since the full update: up to here the patches' places are linear in the motion; and, in units, the limit."""
+_FRAMES_AHEAD = 5
+"""A landmark that is to leave the picture sooner than this is not chosen."""
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
 _LEAST_TRAVEL_PX = 0.6
-_ONE_FRAME_SHARE = 0.05
-"""Of the lens's variance, what one frame leaves at the least. Sub-pixel shifts have biases that mimic a lens."""
+_MIMICKED_PX = 0.08
+"""Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to."""
 _CAUTION = 1.5
 """Neighbours err together."""
 
@@ -46,55 +59,75 @@ def _least_squares(jacobian: Array, weights: Array) -> Array:
     return np.asarray(inverse(normal + 1e-6 * normal[0, 0] * np.eye(8)) @ weighted)
 
 
+def _misfit_per_px(fit: Fit, prior: Prior, scale_px: float) -> float:
+    """How far what is not known of the lens misplaces the corners, for each further pixel that the picture moves."""
+    fitted, before = (
+        _MISFIT_PER_BEND * math.sqrt(each[0, 0]) for each in (fit.pose.lens_covariance, prior.lens_covariance)
+    )
+    return max(fitted, min(before / 4, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
+
+
 class FastUpdate:
-    def __init__(self, measured: Measurement, grader: Grader, flow: float, luma_size: Size, prior: Prior) -> None:
-        support = measured.registration.landmarks
+    def __init__(
+        self, measured: Measurement, grader: Grader, view: Pyramid, prior: Prior, velocity: Array, audit: Audit
+    ) -> None:
+        """`velocity` is the motions of one frame."""
+        support, bend = measured.registration.landmarks, audit.bend
         assert support
-        self._grader, self.luma_size = grader, luma_size
-        fit, marks, warp = support.fit, support.landmarks.patches, measured.registration.pose.warp
+        fit, marks, scale_px = support.fit, support.landmarks.patches, support.landmarks.patches.px_per_unit
+        self._grader, self.luma_size, self._landmarks = grader, view.luma_size, support.landmarks
+        self._plane_size = size_of(support.landmarks.plane(view))
+        self._warp, self._bend_px = fit.pose.warp, bend * scale_px
         jacobian, information = fit.jacobian_px[:, :8], fit.measured.information[:8, :8]
         response = np.linalg.solve(information + fit.turn.information[:8, :8], information)
-        at_corners = flat_jacobian(corners(luma_size)).reshape(8, 8)
+        at_corners = flat_jacobian(corners(view.size)).reshape(8, 8)
+        # Rows that happen to agree in one bent frame do not in the next.
+        weights, sound = (support.shares, support.matched) if bend else (fit.weights, support.inliers)
+        ahead = self._warp(marks.points) + _FRAMES_AHEAD * velocity[:2]
+        sound = sound & (np.abs(ahead) < corners(view.size)[2] - 10 / scale_px).all(1)
         # The ones that the corners depend on most, which spreads them over the picture.
-        pulls = at_corners @ response @ _least_squares(jacobian, fit.weights)
-        influence = support.inliers * np.square(pulls).reshape(-1, len(fit.weights)).sum(0)
-        count = min(
-            max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * marks.px_per_unit - 0.03))),
-            np.count_nonzero(support.inliers),
+        pulls = at_corners @ response @ _least_squares(jacobian, weights)
+        influence = (sound + 1e-9 * support.inliers) * np.square(pulls).reshape(-1, len(weights)).sum(0)
+        count = _LEAST_COUNT if bend else max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * scale_px - 0.03)))
+        chosen = np.sort(np.argsort(-influence)[: min(count, np.count_nonzero(influence))])
+        self._most_px = max(_MOST_RMS_PX, _MOST_PER_RESIDUAL * fit.rms * scale_px, _BENT[1] * self._bend_px)
+        # Some that dirt hides are read too, after the others, to see it go.
+        hidden = (
+            np.flatnonzero(support.visible & ~support.inliers)[::_WATCHED_EVERY] if audit.dirty_lens else chosen[:0]
         )
-        chosen = np.sort(np.argsort(-influence)[:count])
-        self._most_px = max(_MOST_RMS_PX, _MOST_PER_RESIDUAL * fit.rms * marks.px_per_unit)
-        self._patches, self._weights = marks.only(chosen), fit.weights[chosen] / fit.weights[chosen].sum()
-        self._least_correlation = (
-            self._weights @ support.sample.correlations[chosen] - _MOST_MISMATCH - support.mismatch / 4
+        self._clean_correlation = float(support.sample.correlations[hidden].sum() + _CLEARING * len(hidden))
+        self._patches, self._weights = marks.only(np.append(chosen, hidden)), weights[chosen] / weights[chosen].sum()
+        mismatch = 1 - self._weights @ support.sample.correlations[chosen]
+        self._least_correlation = 1 - mismatch * (2 if bend else 1) - _MOST_MISMATCH - support.mismatch / 4
+        self._misfit_per_px = _misfit_per_px(fit, prior, scale_px)
+        self._most_travel_px = self._bend_px + min(
+            _MOST_TRAVEL * scale_px, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
         )
-        unknown = max(fit.pose.lens_covariance[0, 0], _ONE_FRAME_SHARE * prior.lens_covariance[0, 0])
-        self._misfit_per_px = _MISFIT_PER_BEND * math.sqrt(unknown)
-        self._most_travel_px = min(
-            _MOST_TRAVEL * marks.px_per_unit, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
-        )
-        self._residuals_px = fit.residuals_px[:, chosen].ravel()
-        self._flow_weights = support.shares[chosen] / marks.px_per_unit
-        self._other_flow = flow - self._flow_weights @ np.sqrt(fit.squared_px[chosen])
+        residuals_px = fit.residuals_px[:, chosen].ravel() * (not bend)
+        self._residuals_px = residuals_px - _PASSING_SHARE * residuals_px.clip(-_MOST_RMS_PX, _MOST_RMS_PX)
+        self._flow_weights = support.shares[chosen] / scale_px
+        self._other_flow = support.flow - self._flow_weights @ np.sqrt(fit.squared_px[chosen])
 
         self._to_shifts = jacobian.reshape(2, -1, 8)[:, chosen].reshape(-1, 8)
         to_free_step = _least_squares(self._to_shifts, self._weights)
         to_step = response @ to_free_step
         self._to_steps = np.vstack([to_step, to_free_step - to_step])
-        self._probes_px = self._patches.probes_px(warp, luma_size)
-        sides = (self._probes_px[:, :, 1:] - self._probes_px[:, :, :1]).transpose(1, 0, 2)
-        by_point = sides @ np.linalg.inv(self._patches.whitening) @ self._to_shifts.reshape(2, -1, 8).transpose(1, 0, 2)
-        self._to_probes = np.repeat(by_point.transpose(1, 0, 2), 3, 1).reshape(-1, 8).astype(np.float32)
-        self._to_reference = adjoint(inverse(measured.anchor.tie.through(warp.lens).warp.matrix))
+        self._probes_px = self._patches.probes_px(self._warp, self._plane_size)
+        by_point = jacobian.reshape(2, -1, 8)[:, np.append(chosen, hidden)].transpose(1, 0, 2)
+        by_point = stretches(self._probes_px) @ np.linalg.inv(self._patches.whitening) @ by_point
+        self._to_probes = np.repeat(by_point.transpose(1, 0, 2), PROBES, 1).reshape(-1, 8).astype(np.float32)
+        self._to_reference = adjoint(inverse(measured.anchor.tie.through(self._warp.lens).warp.matrix))
         self._error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(at_corners @ to_step)) / math.sqrt(8)
 
-    def read(self, luma: Array, guess: Array) -> tuple[Array, Estimate] | None:
-        """The anchor's eight motions since the full update, from a `guess` of them; and the estimate."""
-        weights, scale_px = self._weights, self._patches.px_per_unit
-        probes_px = self._probes_px + self._to_probes.dot(guess.astype(np.float32)).reshape(2, -1, 3)
-        shifts_px, correlations, _ = self._patches.sample(luma, probes_px)
-        guessed_px = self._to_shifts.dot(guess)
-        moved_px = guessed_px + shifts_px.ravel() - self._residuals_px
+    def _probes_after(self, step: Array) -> Array:
+        if max(map(abs, step.tolist())) * self._patches.px_per_unit > _LINEAR_PX:
+            return self._patches.probes_px(self._warp.stepped(step), self._plane_size)
+        return np.asarray(self._probes_px + self._to_probes.dot(step.astype(np.float32)).reshape(2, -1, PROBES))
+
+    def _fitted(self, guess: Array, shifts_px: Array) -> tuple[Array, Array]:
+        """The step; and each landmark's square of five lengths, which `read` names."""
+        guessed_px, count = self._to_shifts.dot(guess), len(self._weights)
+        moved_px = guessed_px + shifts_px[:, :count].ravel() - self._residuals_px
         for _ in range(2):
             steps = self._to_steps.dot(moved_px).reshape(2, 8)
             fitted_px, held_back_px = steps.dot(self._to_shifts.T)
@@ -103,21 +136,33 @@ class FastUpdate:
                 [parted_px, parted_px + self._residuals_px, fitted_px - guessed_px, fitted_px, held_back_px]
             )
             shifts *= shifts
-            squares = shifts[:, : len(weights)] + shifts[:, len(weights) :]
-            if max(squares[0].tolist()) < (_STRAY * self._most_px) ** 2:
+            squares, most_px = shifts[:, :count] + shifts[:, count:], self._most_px
+            if max(squares[0].tolist()) < (_STRAY * most_px) ** 2 or self._weights.dot(squares[0]) > (2 * most_px) ** 2:
                 break
-            if weights.dot(squares[0]) > (2 * self._most_px) ** 2:
-                return None
-            moved_px = fitted_px + parted_px.clip(-_STRAY / 2 * self._most_px, _STRAY / 2 * self._most_px)
-        parting_px, residual_px, correction_px, travel_px, unexpected_px = map(math.sqrt, squares.dot(weights).tolist())
+            moved_px = fitted_px + parted_px.clip(-_STRAY / 2 * most_px, _STRAY / 2 * most_px)
+        return steps[0], squares
+
+    def read(self, view: Pyramid, step: Array) -> tuple[Array, Estimate] | None:
+        """The anchor's eight motions since the full update, from a guess of that `step`; and the estimate."""
+        weights, scale_px, plane = self._weights, self._patches.px_per_unit, self._landmarks.plane(view)
+        for _ in range(_READINGS):
+            shifts_px, correlations, _ = self._patches.sample(plane, self._probes_after(step))
+            guess, (step, squares) = step, self._fitted(step, shifts_px)
+            parting_px, residual_px, correction_px, travel_px, unexpected_px = map(
+                math.sqrt, squares.dot(weights).tolist()
+            )
+            if (settled := correction_px < SETTLED_PX + self._bend_px) or correction_px > _REACH_PX:
+                break
         if not (
-            parting_px < self._most_px
-            and correction_px < SETTLED_PX
+            settled
+            and _BENT[0] * self._bend_px <= parting_px < self._most_px
             and travel_px < self._most_travel_px
-            and unexpected_px < _MOST_HELD_BACK * parting_px + 0.005
-            and weights.dot(correlations) > self._least_correlation
+            and unexpected_px < _MOST_HELD_BACK * parting_px + 0.005 + self._bend_px
+            and weights.dot(correlations[: len(weights)]) > self._least_correlation
+            and sum(correlations[len(weights) :].tolist()) <= self._clean_correlation
         ):
             return None
-        step, flow = steps[0], float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
+        step = step + (guess - step) * (0.5 / (1 + (correction_px / (parting_px + 1e-9)) ** 4))  # noise is met halfway
+        flow = float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
         error = math.hypot(self._error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
         return step, self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)

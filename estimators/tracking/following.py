@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import corners, in_pixels, px_per_unit, size_of, span
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
-from framedrift.estimators.mapping.audit import Audit
+from framedrift.estimators.mapping.audit import Audit, row_bend
 from framedrift.estimators.solving import rigidity
 from framedrift.estimators.solving.bound import Solution
 from framedrift.estimators.solving.registration import Registration
@@ -20,9 +22,12 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _MOMENTUM_PX, _KNOCK_PX = 0.6, 20
 """A smaller move is partly noise, and is averaged; a larger one is not expected to go on."""
-_LOOK_INTERVAL_S, _HURRIED_INTERVAL_S = 0.55, 0.15
-"""Between looks for firm ground, and the same while it is in doubt. Eight of the former span a gust."""
-_SLIP = 0.05
+_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.4
+"""Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
+Otherwise, the wait is this share of the time for which nothing has changed."""
+_BRIDGED_PX = 1
+_BENT_FIRM_RATIO, _DOUBT_PER_BEND = 0.3, 2.5
+_SLIP, _MISMATCH = 0.05, 0.02
 _USUAL_MEMORY_S = 6 * 3600
 """After about this long, something that stands in view counts as usual."""
 
@@ -34,14 +39,18 @@ def _velocity(before: Array, move: Array, view: Pyramid) -> Array:
     return move if moved_px > _MOMENTUM_PX else 0.6 * before + 0.4 * move
 
 
+def is_turning(track: Track, view: Pyramid) -> bool:
+    return math.hypot(*track.velocity[:2]) * px_per_unit(view.luma_size) > _MOMENTUM_PX
+
+
 def fast_update(track: Track, view: Pyramid, clock_s: float) -> tuple[Track, Estimate] | None:
     """For the next frame of a video. None means that it needs a full update."""
     fast, step, velocity = track.fast, track.step, track.velocity
     if fast is None or clock_s >= track.fast_until_s or view.luma_size != fast.luma_size:
         return None
-    if (found := fast.read(view.luma, step + velocity)) is None:
+    if (found := fast.read(view, step + velocity)) is None:
         return None
-    velocity = _velocity(velocity, found[0] - step, view)
+    velocity = velocity if track.audit.bend else _velocity(velocity, found[0] - step, view)
     return Track(*track[:-3], found[0], velocity, track.fast_frames + 1), found[1]
 
 
@@ -52,39 +61,70 @@ def is_usual(job: Job, track: Track, found: Registration | None) -> bool:
         return False
     if usual is None:
         return support.firm_ratio >= ratio / 2
-    alike = ratio**3 < support.inlier_ratio / usual.inlier_ratio < ratio**-3
-    return alike and support.firm_ratio >= ratio * usual.firm_ratio and support.mismatch <= 2 * usual.mismatch + 0.02
+    return (
+        support.firm_ratio >= ratio * usual.firm_ratio and support.weighted_mismatch <= 2 * usual.mismatch + _MISMATCH
+    )
 
 
-def has_slipped(track: Track, found: Registration) -> bool:
-    """Whether some firm ground has gone at a stroke, as what is unique does when the rest has jumped by one row."""
-    return bool(track.usual and found.landmarks and found.landmarks.firm_ratio < track.usual.firm_ratio - _SLIP)
+def has_slipped(job: Job, track: Track, found: Registration) -> bool:
+    """Whether the support has changed enough to bring the audit forward.
+
+    Some firm ground goes at a stroke when all the rest has jumped by one row.
+    """
+    support, usual, ratio = found.landmarks, track.usual, job.settings.landmarks.doubt_ratio**3
+    if not (usual and support):
+        return False
+    return (
+        support.firm_ratio < usual.firm_ratio - _SLIP
+        or not ratio < support.inlier_ratio / usual.inlier_ratio < 1 / ratio
+    )
 
 
 def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:
     """By the landmarks, if their support is as usual. Phase correlation bridges a move that is beyond their reach."""
-    registrar = job.registrar(anchor)
-    found = registrar.by_landmarks(track.predicted)
+    registrar, coarse = job.registrar(anchor), bool(track.usual and track.usual.coarse)
+    found = registrar.by_landmarks(track.predicted, coarse=coarse)
     if not is_usual(job, track, found):
         shift = job.frame.shift_from(registrar.anchor)
         if shift is None or shift.response < job.settings.thresholds.phase_response:
             return None
         moved = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(job.view.thumbnail))
-        found = registrar.by_landmarks(track.pose.warp.turned(moved - track.pose.warp(np.zeros((1, 2)))[0]))
+        guess = track.pose.warp.turned(moved - track.pose.warp(np.zeros((1, 2)))[0])
+        if guess.distance(track.predicted, np.zeros((1, 2))) * px_per_unit(job.view.luma_size) < _BRIDGED_PX:
+            return None
+        found = registrar.by_landmarks(guess, coarse=coarse)
     return found if is_usual(job, track, found) else None
+
+
+def bent(job: Job, anchor: Anchor, found: Registration, bend: float) -> Measurement:
+    """No warp straightens bent rows."""
+    return job.measurement(anchor, found.doubted(_DOUBT_PER_BEND * bend))
+
+
+def follow_bent(job: Job, track: Track, anchor: Anchor, fine: Registration | None) -> tuple[Track, Measurement] | None:
+    """If vibration is why the landmarks have lost their hold. It has moved nothing, so it calls for no search."""
+    registrar = job.registrar(anchor)
+    if not (bend := row_bend(registrar, track.predicted)):
+        return None
+    found = registrar.by_landmarks(track.predicted, coarse=True) or fine
+    if not (found and found.landmarks and found.landmarks.firm_ratio > _BENT_FIRM_RATIO):
+        return None
+    return track._replace(audit=track.audit._replace(bend=bend)), bent(job, anchor, found, bend)
 
 
 def on_firm_ground(job: Job, track: Track, anchor: Anchor, found: Registration) -> tuple[Track, Measurement]:
     """Between looks, the last one's doubt stands."""
-    if job.continuous and job.clock_s < track.look_at_s:
+    if found.coarse or (job.continuous and job.clock_s < track.look_at_s and not track.fast_frames):
         return track, job.measurement(anchor, found.doubted(track.doubt))
-    ground = rigidity.on_firm_ground(job.registrar(anchor), found, track.history)
+    ground = rigidity.on_firm_ground(job.registrar(anchor), found, track.history, job.clock_s)
+    changed = ground.variances is not anchor.variances or ground.history.all_rigid < track.history.all_rigid
+    held_since_s = job.clock_s if changed else min(track.held_since_s, job.clock_s)
     if ground.variances is not anchor.variances:
         job.map = job.map.updated(anchor := anchor._replace(variances=ground.variances))
         track = track._replace(pose=ground.registration.pose, step=STILL, usual=None)  # a correction is no motion
-    doubt = ground.registration.doubt
-    look_at_s = job.clock_s + (_LOOK_INTERVAL_S if ground.settled else _HURRIED_INTERVAL_S)
-    track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, settled=ground.settled)
+    wait_s = min(_PATIENCE * (job.clock_s - held_since_s), math.inf if ground.settled else _LOOK_INTERVALS_S[1])
+    look_at_s, doubt = job.clock_s + max(_LOOK_INTERVALS_S[0], wait_s), ground.registration.doubt
+    track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, held_since_s=held_since_s)
     return track, job.measurement(anchor, ground.registration)
 
 
@@ -101,7 +141,7 @@ def _span(found: Registration) -> float:
 
 def _learnt(job: Job, track: Track, measured: Measurement) -> Anchor:
     anchor, support = job.map.anchor(measured.anchor.id) or measured.anchor, measured.registration.landmarks
-    if track.audit.bend:  # bent rows teach nothing
+    if track.audit.bend or measured.registration.coarse:  # neither teaches anything
         return anchor
     if support:
         rate, frames = job.settings.landmarks.learning_rate, 1 + track.fast_frames
@@ -119,11 +159,7 @@ def _learnt(job: Job, track: Track, measured: Measurement) -> Anchor:
 def _diagnostics(job: Job, measured: Measurement, audit: Audit, fresh: tuple[str, ...]) -> Diagnostics:
     anchor, found, support = measured.anchor, measured.registration, measured.registration.landmarks
     covered, reference_size = coverage(measured, audit), job.map.reference.view.size
-    consistency = flow = None
-    if support:
-        shares = support.shares
-        consistency = float(shares.dot(support.inliers))
-        flow = float(shares.dot(np.sqrt(support.fit.squared_px))) / support.landmarks.patches.px_per_unit
+    consistency, flow = (float(support.shares.dot(support.inliers)), support.flow) if support else (None, None)
     values = audit.phase_response, audit.inlier_ratio, consistency, covered, audit.photometric
     tie = anchor.tie.through(found.pose.warp.lens).warp
     to_anchor = tie.nearest_homography(0.8 * corners(reference_size)) if anchor.error else tie.matrix
@@ -152,14 +188,27 @@ def _usual(before: Usual | None, found: Registration) -> Usual:
     if support is None:
         return Usual(1e-6, 1.0, 1.0)
     if before is None:
-        return Usual(support.inlier_ratio, support.firm_ratio, support.mismatch)
+        return Usual(support.inlier_ratio, support.firm_ratio, support.weighted_mismatch, found.coarse)
     firm_ratio = 0.7 * before.firm_ratio + 0.3 * support.firm_ratio
-    return Usual(before.inlier_ratio, firm_ratio, 0.8 * before.mismatch + 0.2 * support.mismatch)
+    return before._replace(firm_ratio=firm_ratio, mismatch=0.8 * before.mismatch + 0.2 * support.weighted_mismatch)
+
+
+def _fast_until_s(job: Job, track: Track, measured: Measurement, estimate: Estimate) -> float:
+    """Until when fast updates may stand in for full ones."""
+    found, support = measured.registration, measured.registration.landmarks
+    marginal = 0.5 < (estimate.warp_error_px or 0) / job.settings.tracking.tolerance_px < 1
+    if not (support and job.continuous and job.view.luma_size == measured.anchor.view.luma_size) or marginal:
+        return -math.inf
+    if found.pose.warp is not support.fit.pose.warp:
+        return -math.inf
+    sure = found.coarse or track.audit.bend or track.audit_at_s == math.inf or track.history.all_rigid
+    interval_s = job.settings.landmarks.reading_interval_s
+    return min(track.audit_at_s, job.clock_s + interval_s, math.inf if sure else track.look_at_s)
 
 
 def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ...] = ()) -> tuple[Track, Estimate]:
     """End a full update: learn from the measurement, bound it and grade it. `fresh` names the audited signals."""
-    found, support, settings = measured.registration, measured.registration.landmarks, job.settings
+    found, settings = measured.registration, job.settings
     job.map = job.map.updated(_learnt(job, track, measured))
     if measured.anchor.tied and not track.audit.bend:
         job.map = job.map._replace(last_warp=measured.pose.warp)
@@ -168,17 +217,13 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     grader = grading.Grader(
         Solution(measured.pose, job.view.size, _parallax(track, measured)), diagnostics, sizes, settings
     )
-    estimate, fast, fast_until_s = grader.estimate(tuple(job.changes)), None, track.fast_until_s
-    # A fast update that fails at once would fail again, so none is tried until its time would have ended.
-    if support and job.continuous and (job.clock_s >= fast_until_s or track.fast_frames > 1):
-        fast_until_s = min(track.audit_at_s, job.clock_s + settings.landmarks.reading_interval_s)
-        usable = job.view.luma_size == measured.anchor.view.luma_size and found.pose.warp is support.fit.pose.warp
-        marginal = 0.5 < (estimate.warp_error_px or 0) / settings.tracking.tolerance_px < 1
-        sound = not (marginal or track.audit.bend or track.audit.dirty_lens)
-        if usable and sound and fast_until_s > job.clock_s and (track.settled or rigidity.is_rigid(support)):
-            fast = FastUpdate(measured, grader, diagnostics.flow or 0.0, job.view.luma_size, job.prior)
+    estimate, bend = grader.estimate(tuple(job.changes)), track.audit.bend
     move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
+    velocity = track.velocity if bend else _velocity(track.velocity, move, job.view)
+    until_s, fast = _fast_until_s(job, track, measured, estimate), None
+    if until_s > job.clock_s and (track.fast_frames or track.fast is None or job.buckets.take("fast")):
+        fast = FastUpdate(measured, grader, job.view, job.prior, velocity, track.audit)
     return track._replace(
-        pose=found.pose, usual=_usual(track.usual, found), fast=fast, fast_until_s=fast_until_s,
-        step=STILL, velocity=_velocity(track.velocity, move, job.view), fast_frames=0,
+        pose=found.pose, usual=track.usual if bend else _usual(track.usual, found), fast=fast or track.fast,
+        fast_until_s=until_s if fast else -math.inf, step=STILL, velocity=velocity, fast_frames=0,
     ), estimate  # fmt: skip

@@ -22,6 +22,8 @@ from framedrift.estimators.tracking.estimate import FLAWS, AnchorChange, Basis, 
 UNAUDITED_SIGNALS = ("flow_consistency", "coverage")
 _TAIL = 3
 """The power of the log-logistic law that errors follow, fitted on the simulator and on real cameras."""
+_FAR_PX = 2
+"""A shorter move changes the matrices linearly, and the share in view hardly at all."""
 
 
 class Sizes(NamedTuple):
@@ -117,7 +119,9 @@ class Grader:
 
     def moved(self, step: Array, added_error: float, rms: float, flow: float) -> Estimate:
         """For a frame that is eight small motions of the reference away."""
-        matrices, travel = self._matrices + step.dot(self._changes).reshape(4, 3, 3), math.hypot(step[0], step[1])
+        travel = math.hypot(step[0], step[1])
+        step = step - homography.curvature(step) if travel * self._scale_px > _FAR_PX else step
+        matrices = self._matrices + step.dot(self._changes).reshape(4, 3, 3)
         signals = {name: self._found.signals[name] for name in UNAUDITED_SIGNALS}
         return self._estimate(matrices, travel, added_error, rms, flow, signals, ())
 
@@ -136,7 +140,7 @@ class Grader:
         if self._inverse_focal:
             x, y, depth = self._inverse_focal * of_rays[0][2], self._inverse_focal * of_rays[1][2], of_rays[2][2]
             angles_deg = math.degrees(math.atan2(x, depth)), math.degrees(math.atan2(y, math.hypot(x, depth)))
-        far = travel * scale_px > 1
+        far = travel * scale_px > _FAR_PX
         return Estimate.of(
             {
                 "size": sizes.frame,

@@ -19,7 +19,6 @@ _TELLING_MOVE_PX = 1.5
 """Of the thumbnail. Once the scene has moved this far, whatever has stayed put is on the sensor."""
 _MASK_CHANGE_SHARE = 0.002
 """A smaller change of the sensor's mask is not worth preparing every anchor afresh."""
-_DOUBT_PER_BEND = 2.5
 _AUDITED = ("phase_response", "photometric")
 
 
@@ -87,8 +86,8 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     track = _track_for(job, track, found)
     audit = audits.audit(job.registrar(found.anchor), found)
     measurements = [found]
-    if audit.bend:  # bent rows teach nothing, and no warp straightens them
-        chosen = job.measurement(found.anchor, found.registration.doubted(_DOUBT_PER_BEND * audit.bend))
+    if audit.bend:  # bent rows teach nothing
+        chosen = following.bent(job, found.anchor, found.registration, audit.bend)
     else:
         track, found = following.on_firm_ground(job, track, found.anchor, found.registration)
         measurements = _met(job, found, [found, *also])
@@ -110,14 +109,24 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     )
     if routine and not audit.bend:
         _learn_sensor(job, chosen)
+
     if sound:
-        job.map = job.map._replace(lens=job.map.lens.learnt_from(chosen.registration.fit, job.prior.lens_information))
+        job.learn_lens(chosen.registration)
     added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None
+    if job.continuous and not (added or chosen.registration.landmarks):
+        chosen = _by_coarse_landmarks(job, chosen)
     fresh = (*_AUDITED, "inlier_ratio") if routine else _AUDITED
     track, estimate = following.conclude(job, track._replace(audit=audit), chosen, fresh)
     if added:
         return Tracking(_taken_over(job, track, chosen, added)), estimate
     return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate
+
+
+def _by_coarse_landmarks(job: Job, tiled: Measurement) -> Measurement:
+    """Where grain hides the fine ones, these spare the next frames a search."""
+    registrar, link = job.registrar(tiled.anchor), tiled.registration
+    coarse = registrar.by_landmarks(link.pose.warp, coarse=True)
+    return job.measurement(tiled.anchor, registrar.polished(link, coarse)) if coarse else tiled
 
 
 def _by_keypoints(job: Job, chosen: Measurement, audit: audits.Audit) -> tuple[Measurement, audits.Audit]:
@@ -138,7 +147,7 @@ def _keep_if_wanted(job: Job, chosen: Measurement, measurements: list[Measuremen
     reason = policy.wanted(chosen, measurements, audit)
     if policy.check_due(audit):
         job.map = job.map._replace(since_checked_s=0.0)
-    futile = reason in ("light", "inlier_ratio") and job.continuous and policy.tried_in_vain()
+    futile = reason in ("light", "inlier_ratio") and job.continuous and policy.will_pass(chosen)
     if reason is None or futile or not job.frame.fit_to_anchor or not job.buckets.take("addition"):
         return None
     best = chosen if chosen.registration.doubt else min([chosen, *measurements], key=lambda each: each.error)

@@ -99,8 +99,13 @@ class Job:
             variances = np.maximum(variances, inherited[landmarks.cell_of(places, size, landmarks.grid(size, count))])
         anchor = Anchor(self.map.next_id, view.detached(), reason, tie, error, variances)
         self.map = self.map.added(anchor, self.settings.anchors.max_count)
+        if view is self.view:
+            self.features.of(anchor, self.map).inherit(self.frame)
         self.changes.append(AnchorChange("added", anchor.id, reason))
         return anchor
+
+    def learn_lens(self, registration: Registration) -> None:
+        self.map = self.map._replace(lens=self.map.lens.learnt_from(registration.fit, self.prior.lens_information))
 
     def activate(self, anchor: Anchor, reason: str | None) -> None:
         """Without a `reason`, the change is no news."""

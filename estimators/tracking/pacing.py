@@ -9,19 +9,20 @@ from framedrift.estimators.arrays import Array
 from framedrift.estimators.settings import Settings
 
 T = TypeVar("T")
-Work = Literal["look", "settle", "outgrow", "search", "surprise", "meeting", "network", "addition", "switch"]
+Work = Literal["fast", "look", "settle", "outgrow", "search", "surprise", "meeting", "network", "addition", "switch"]
 
 
 def rates(settings: Settings) -> dict[Work, tuple[float, int]]:
     """For each kind of work, the long-run seconds between uses, and how many may come at once."""
     wait_s = settings.tracking.search_interval_s
     return {
+        "fast": (0.5, 6),  # trying a fast update although the last one failed at once
         "look": (0.5, 6),  # seeing whether a frame holds a scene at all
         "settle": (0.1, 1),  # seeing whether the first picture's focus has settled
-        "outgrow": (settings.tracking.audit_interval_s, 12),  # asking for a new anchor between audits
+        "outgrow": (5, 12),  # asking for a new anchor between audits
         "search": (wait_s / 2, 6),  # trying every pose, rather than the last
         "surprise": (wait_s, 3),  # searching early, because the picture has changed
-        "meeting": (settings.tracking.audit_interval_s, 6),  # measuring other anchors by their tiles
+        "meeting": (5, 6),  # measuring other anchors by their tiles
         "network": (settings.ensemble.interval_s, 2),
         "addition": (86400 / settings.anchors.max_per_day, settings.anchors.max_count),
         "switch": (900, 4),  # two anchors that are about as good would otherwise take turns, and fill the log

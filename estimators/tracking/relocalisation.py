@@ -13,8 +13,6 @@ from framedrift.estimators.solving.registration import Registrar, Registration
 from framedrift.estimators.tracking.job import Job
 
 Failure = Literal["no_match", "conflict"]
-_PARTIAL_SHARE, _PARTIAL_DOUBT = 0.4, 0.3
-"""Of the tiles, and of the move. On the benchmark's hard set, true matches had 0.9 of the tiles; partial ones, 0.2."""
 _CLEAR_INLIER_RATIO = 0.3
 """Of landmarks. With this many in place, another anchor is met without asking its tiles."""
 
@@ -51,14 +49,6 @@ def _polished(registrar: Registrar, coarse: Registration, guess: RayWarp) -> Reg
     return winner if winner.tiles else winner._replace(method=found.method)
 
 
-def _doubted_if_partial(found: Registration) -> Registration:
-    """A network's proposal that holds in just one part of the picture may be well off elsewhere."""
-    tiles = found.tiles
-    if found.method != "cnn" or tiles is None or tiles.inliers.sum() > _PARTIAL_SHARE * tiles.textured.sum():
-        return found
-    return found._replace(pose=found.pose.widened(_PARTIAL_DOUBT * found.pose.warp.shift))
-
-
 def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWarp) -> Measurement | Failure:
     """Try the `near` anchors where the camera is `expected` in the reference, then the `far` ones at any pose."""
     failure: Failure = "no_match"
@@ -70,7 +60,7 @@ def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWar
         if index < len(near) and found.tiles and found.tiles.weak:
             found = rivals.better(registrar, found, _anywhere(job, anchor, registrar, guess))
         if found := found and rivals.unrivalled(registrar, found):
-            return job.measurement(anchor, _doubted_if_partial(_polished(registrar, found, guess)))
+            return job.measurement(anchor, _polished(registrar, found, guess))
         failure = "conflict"
     return failure
 

@@ -13,7 +13,7 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.mapping.audit import Audit
-from framedrift.estimators.solving.rigidity import Looks
+from framedrift.estimators.solving.looks import Looks
 from framedrift.estimators.tracking.fast_update import FastUpdate
 from framedrift.estimators.tracking.pacing import BackOff
 
@@ -26,6 +26,8 @@ class Usual(NamedTuple):
     inlier_ratio: float
     firm_ratio: float
     mismatch: float
+    coarse: bool = False
+    """Whether only the coarse landmarks hold."""
 
 
 class Track(NamedTuple):
@@ -43,8 +45,8 @@ class Track(NamedTuple):
     look_at_s: float = -math.inf
     """When to look for firm ground again."""
     doubt: float = 0.0
-    settled: bool = False
-    """Whether the last look left no doubt about the ground."""
+    held_since_s: float = math.inf
+    """Since when the looks have shown the same ground, and as calm."""
     step: Array = STILL
     """The motions that fast updates have found since the full one."""
     velocity: Array = STILL

@@ -9,7 +9,7 @@ from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays, quality
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
-from framedrift.estimators.mapping.audit import Audit
+from framedrift.estimators.mapping.audit import SOUND_INLIER_RATIO, Audit
 from framedrift.estimators.solving.registration import Registrar
 from framedrift.estimators.tracking import following, grading
 from framedrift.estimators.tracking.estimate import Estimate
@@ -25,6 +25,8 @@ _SETTLING_S = 3.0
 _IMPROVING = 1.02
 _ALIKE = 0.8
 """Between global descriptors. A picture that is less like the last one searched is searched at once."""
+_WHILE_TURNING = 6
+"""Times the usual shift. An anchor from a camera in motion would be blurred, and soon left behind in its turn."""
 _DRYING = 1.2
 """Times the inliers. A lens that was dirty is looked at again when this many are back."""
 
@@ -81,14 +83,23 @@ def _initialise(job: Job, state: Initialising) -> Outcome:
 def _keep_tracking(job: Job, state: Tracking) -> Outcome:
     track = state.track
     anchor = job.followable(track.anchor_id)
-    if anchor is None or (followed := following.follow(job, track, anchor)) is None:
+    followed = anchor and following.follow(job, track, anchor)
+    suspect = not followed or (track.audit.bend and followed.inlier_ratio < SOUND_INLIER_RATIO)
+    if shaken := anchor and suspect and following.follow_bent(job, track, anchor, followed):
+        track, estimate = following.conclude(job, *shaken)
+        return _placed(job, Tracking(track), estimate)
+    if not (anchor and followed):
         return _search(job, Lost("no_match", track), state, [])
-    if following.has_slipped(track, followed) and job.buckets.take("surprise"):
+    track = track._replace(audit=track.audit._replace(bend=0.0))
+    if following.has_slipped(job, track, followed) and job.buckets.take("surprise"):
         track = track._replace(audit_at_s=job.clock_s)
     audit, due = track.audit, job.clock_s >= track.audit_at_s
-    if not (due or audit.bend or (audit.dirty_lens and followed.inlier_ratio > _DRYING * audit.landmark_ratio)):
+    if not (due or (audit.dirty_lens and followed.inlier_ratio > _DRYING * audit.landmark_ratio)):
         track, measured = following.on_firm_ground(job, track, anchor, followed)
-        if not (job.policy.left_behind(measured) and job.buckets.take("outgrow")):
+        patience = _WHILE_TURNING if following.is_turning(track, job.view) else 1
+        if not (job.policy.left_behind(measured, patience) and job.buckets.take("outgrow")):
+            if track.history.all_rigid and job.intact and not followed.coarse:
+                job.learn_lens(measured.registration)
             track, estimate = following.conclude(job, track, measured)
             return _placed(job, Tracking(track), estimate)
     else:
@@ -154,7 +165,8 @@ def _shortlist(job: Job, tied: list[Anchor], back_off: BackOff) -> tuple[list[An
     if not job.continuous:
         return tied, tied[:3] + tied[3:][back_off.failures % max(1, len(tied) - 3) :][:1]
     # A scene at the edge of sight is found and lost again and again.
-    return back_off.shortlist(tied) if job.buckets.take("search") else (tied[:1], [])
+    near, far = back_off.shortlist(tied) if job.buckets.take("search") else (tied[:1], [])
+    return near, [] if job.frame.faint else far
 
 
 def _bridge(job: Job, before: State) -> list[Anchor]:

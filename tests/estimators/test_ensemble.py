@@ -111,12 +111,12 @@ def test_a_confident_network_alone_publishes_nothing_and_is_rate_limited():
 
 
 @pytest.mark.parametrize("index", [4, 8])
-def test_a_proposal_that_holds_in_one_part_only_owns_up_to_its_error(index):
+def test_a_proposal_with_a_large_zoom_is_refined_until_it_settles(index):
     camera, after = next(islice(hard_moves([None], 0), index, None))
     tracker = TrackingLoop(site(), model=OnnxModel())
     tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
     found = tracker.update(Pyramid.of(camera.shoot(after)), 3600)
-    assert found.H is None or error_px(found.H, after.pose, camera.size) < max(3, found.error_px)
+    assert error_px(found.H, after.pose, camera.size) < min(1, found.error_px)
 
 
 @pytest.mark.parametrize(("seed", "index"), [(0, 65), (100, 113)])

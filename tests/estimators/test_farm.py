@@ -27,8 +27,6 @@ def test_every_field_scenario_is_held_at_points(name, step_s):
         score.add(method(Frame(Pyramid.of(picture), index * step_s)), truth, size)
     assert score.share("held", "due") == 1 and score.counts["wrong"] == 0
     assert max(score.errors_px) < 1
-    if (name, step_s) == ("breeze", 86400) and np.median(score.errors_px) >= 0.3:
-        pytest.xfail("in daily pictures, a crop that leans by two pixels drags the pose by a third of one")
     assert np.median(score.errors_px) < 0.3
 
 
