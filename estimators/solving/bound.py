@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import MOTIONS, flat_jacobian, inverse, lengths, project
+from framedrift.estimators.geometry.homography import MOTIONS, corners, flat_jacobian, inverse, lengths, project
 from framedrift.estimators.geometry.pose import Pose
+from framedrift.estimators.matching.feature_cache import FeatureCache
 
 _GRID = np.stack(np.meshgrid(np.linspace(0, 1, 5), np.linspace(0, 1, 4)), 2).reshape(-1, 2)
 _WORST = 4
@@ -18,6 +19,10 @@ _PARALLAX_REACH = 0.12
 """In units: how far from a landmark its steady residual is expected too."""
 _WIDEST_RAY = 0.2
 """The least depth of a ray that still shows scene. Beyond it lies a fisheye's black rim."""
+_HOPELESS = 0.01, 0.03
+"""Misfits, in units, of the best homography for the whole view."""
+_BOLD = 0.15
+"""Of the contrast of its bolder landmarks. Fainter ones are taken for sky."""
 _NOWHERE = np.empty((0, 3))
 
 
@@ -28,7 +33,9 @@ def _worst(errors: Array) -> float:
 class Solution:
     """A pose from the reference to a frame, with the homography that is nearest to it and the errors of both."""
 
-    def __init__(self, pose: Pose, frame_size: Size, parallax: Array = _NOWHERE) -> None:
+    def __init__(
+        self, pose: Pose, frame_size: Size, parallax: Array = _NOWHERE, reference: FeatureCache | None = None
+    ) -> None:
         """Each row of `parallax` is a point of the reference and the steady residual there."""
         self.pose, self._parallax, self.to_reference = pose, parallax, pose.warp.inverse()
         self._remembered = b"", np.empty(0)
@@ -37,8 +44,7 @@ class Solution:
         for _ in range(6 if pose.warp.lens.k1 < -0.3 else 0):
             here = np.where(pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY, 0.95 * here, here)
         self._points = there = self.to_reference(here)
-        found = cv2.findHomography(here, there)[0]
-        self.homography: Array = self.to_reference.matrix if found is None else found
+        self.homography = self._nearest(here, there, reference, frame_size)
         """From the frame to the reference."""
         self._jacobian = pose.warp.jacobian(there)
         errors, misfits = (
@@ -47,6 +53,20 @@ class Solution:
         )
         self.warp_error = _worst(errors)
         self.homography_error = _worst(np.sqrt(errors * errors + misfits * (misfits + errors)))
+
+    def _nearest(self, here: Array, there: Array, reference: FeatureCache | None, frame_size: Size) -> Array:
+        """Over the whole view. As that becomes hopeless, it gives up the sky for the ground that users measure."""
+        if (whole := cv2.findHomography(here, there)[0]) is None:
+            return self.to_reference.matrix
+        given_up = np.interp(_worst(lengths(project(whole, here) - there)), _HOPELESS, (0, 1))
+        if not (given_up and reference and reference.landmarks):
+            return np.asarray(whole)
+        marks = reference.landmarks.patches
+        detail = marks.points[marks.contrasts > _BOLD * np.quantile(marks.contrasts, 0.8)]
+        seen = self.pose.warp(detail)
+        inside = (np.abs(seen) < corners(frame_size)[2]).all(1)
+        part = cv2.findHomography(seen[inside], detail[inside])[0] if inside.sum() > len(here) else None
+        return np.asarray(whole if part is None else whole + given_up * (part - whole))
 
     def errors_at(self, points: Array) -> Array:
         """What the warp's error at points of the reference stays within 19 times in 20."""

@@ -142,4 +142,4 @@ def align(
     else:
         return Estimate(b.size, "no_match", method=method)
     sizes = grading.Sizes(b.size, b.size, a.size)
-    return grading.Grader(Solution(pose, b.size), Diagnostics(None, name), sizes, settings).estimate()
+    return grading.Grader(Solution(pose, b.size, reference=pair.a), Diagnostics(None, name), sizes, settings).estimate()

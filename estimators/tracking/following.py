@@ -8,6 +8,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import corners, in_pixels, px_per_unit, size_of, span
+from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import Audit, row_bend
@@ -26,6 +27,7 @@ _LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.4
 """Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
 Otherwise, the wait is this share of the time for which nothing has changed."""
 _BRIDGED_PX = 1
+_MIDDLE = np.zeros((1, 2))
 _BENT_FIRM_RATIO, _DOUBT_PER_BEND = 0.3, 2.5
 _SLIP, _MISMATCH = 0.05, 0.02
 _USUAL_MEMORY_S = 6 * 3600
@@ -80,19 +82,25 @@ def has_slipped(job: Job, track: Track, found: Registration) -> bool:
     )
 
 
+def _by_phase(job: Job, track: Track, anchor: Anchor) -> RayWarp | None:
+    """Where phase correlation puts the anchor, if that is clear, and is not where it was predicted."""
+    shift = job.frame.shift_from(job.features.of(anchor, job.map))
+    if shift is None or shift.response < job.settings.thresholds.phase_response:
+        return None
+    moved = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(job.view.thumbnail))
+    guess = track.pose.warp.turned(moved - track.pose.warp(_MIDDLE)[0])
+    return guess if guess.distance(track.predicted, _MIDDLE) * px_per_unit(job.view.luma_size) > _BRIDGED_PX else None
+
+
 def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:
     """By the landmarks, if their support is as usual. Phase correlation bridges a move that is beyond their reach."""
     registrar, coarse = job.registrar(anchor), bool(track.usual and track.usual.coarse)
     found = registrar.by_landmarks(track.predicted, coarse=coarse)
     if not is_usual(job, track, found):
-        shift = job.frame.shift_from(registrar.anchor)
-        if shift is None or shift.response < job.settings.thresholds.phase_response:
-            return None
-        moved = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(job.view.thumbnail))
-        guess = track.pose.warp.turned(moved - track.pose.warp(np.zeros((1, 2)))[0])
-        if guess.distance(track.predicted, np.zeros((1, 2))) * px_per_unit(job.view.luma_size) < _BRIDGED_PX:
+        if (guess := _by_phase(job, track, anchor)) is None:
             return None
         found = registrar.by_landmarks(guess, coarse=coarse)
+        found = found and registrar.by_landmarks(found.pose.warp, coarse=coarse)  # a jump tells of the lens, too
     return found if is_usual(job, track, found) else None
 
 
@@ -215,7 +223,10 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     sizes = grading.Sizes(job.size, job.view.size, job.map.reference.view.size)
     diagnostics = _diagnostics(job, measured, track.audit, fresh)
     grader = grading.Grader(
-        Solution(measured.pose, job.view.size, _parallax(track, measured)), diagnostics, sizes, settings
+        Solution(measured.pose, job.view.size, _parallax(track, measured), job.features.of(job.map.reference, job.map)),
+        diagnostics,
+        sizes,
+        settings,
     )
     estimate, bend = grader.estimate(tuple(job.changes)), track.audit.bend
     move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL

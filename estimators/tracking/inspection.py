@@ -14,7 +14,7 @@ from framedrift.estimators.tracking.estimate import AnchorChange, Estimate
 from framedrift.estimators.tracking.job import Job
 from framedrift.estimators.tracking.states import Track, Tracking
 
-_ANCHORS_MET = 3
+_ANCHORS_MET, _AS_SURE = 3, 1.5
 _TELLING_MOVE_PX = 1.5
 """Of the thumbnail. Once the scene has moved this far, whatever has stayed put is on the sensor."""
 _MASK_CHANGE_SHARE = 0.002
@@ -115,11 +115,21 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None
     if job.continuous and not (added or chosen.registration.landmarks):
         chosen = _by_coarse_landmarks(job, chosen)
+    chosen = chosen if job.continuous else _averaged(chosen, measurements)
     fresh = (*_AUDITED, "inlier_ratio") if routine else _AUDITED
     track, estimate = following.conclude(job, track._replace(audit=audit), chosen, fresh)
     if added:
         return Tracking(_taken_over(job, track, chosen, added)), estimate
     return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate
+
+
+def _averaged(chosen: Measurement, measurements: list[Measurement]) -> Measurement:
+    """With the anchors that are about as sure, since each was taken in a light of its own. The bound stays."""
+    pose, variance = chosen.pose, chosen.error**2
+    for other in measurements:
+        if other.anchor.id != chosen.anchor.id and (others := other.error**2) < _AS_SURE**2 * variance:
+            pose = pose._replace(warp=pose.warp.stepped(variance / (variance + others) * pose.step_to(other.pose)))
+    return chosen._replace(pose=pose)
 
 
 def _by_coarse_landmarks(job: Job, tiled: Measurement) -> Measurement:
