@@ -126,7 +126,7 @@ class Operator:
         epoch, found = self._epoch(), None if self._camera.mismatched else self._placed(self._present())
         if found is None or found.H is None or found.size is None:
             raise UserError("the track is lost, so there is no drift to acknowledge")
-        self._camera.begin(replace(epoch, acknowledged=in_units(found.H, found.size, epoch.size)))
+        self._camera.begin(replace(epoch, acknowledged=in_units(found.H, found.size, epoch.size), knock=None))
         return "the present drift is acknowledged; no coordinate has moved"
 
     def _tie(self, pairs: list[tuple[float, float, float, float]]) -> str:

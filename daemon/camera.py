@@ -9,7 +9,7 @@ from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.pictures import as_jpeg, read_picture
-from framedrift.daemon.state.epoch import Epoch, Owner, picture_id
+from framedrift.daemon.state.epoch import Epoch, Knock, Owner, picture_id
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.clock import iso
 from framedrift.daemon.system.errors import UserError
@@ -137,6 +137,10 @@ class Camera:
             return True
         self.epoch = self.epoch.holding(self.tracker.map, iso())
         return self.store.save(self.epoch)
+
+    def knocked(self, knock: Knock) -> None:
+        self.epoch = self.epoch and replace(self.epoch, knock=knock)
+        self.save()
 
     def broker_remembers(self, reference_id: str | None) -> None:
         """Hear which reference subscribers last knew. A box with a new SD card must not quietly start another."""

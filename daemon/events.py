@@ -14,6 +14,7 @@ from framedrift.daemon import moves
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.verdict import OFF_MARK_PX, Standing
 from framedrift.estimators.arrays import Rows
 from framedrift.estimators.geometry.homography import corners, corners_px, project_few, to_pixels
 
@@ -69,7 +70,8 @@ class Knocks:
             recent = jump.index >= len(self._poses) - _POSES_RECENT
             if jump.is_knock and recent and poses.clock_s[jump.index - 1] >= self._told_s:
                 self._told_s = poses.clock_s[jump.index]
-                figures = {"jump_px": round(jump.jump_px, 2), "within_s": round(jump.within_s, 1)}
+                timed = frame.time or frame.day or not frame.file
+                figures = {"jump_px": round(jump.jump_px, 2), "within_s": round(jump.within_s, 1) if timed else None}
                 return figures | {"file": self._files[jump.index]}
         return None
 
@@ -78,16 +80,13 @@ class EventDetector:
     def __init__(self) -> None:
         self._offline = False
         self._lost = Debounce()
-        self.drift_px: float | None = None
-        """The largest corner movement since the last acknowledgement."""
+        self.standing: Standing | None = None
         self.forget_pose()
 
     def forget_pose(self) -> None:
         """After the coordinates or the acknowledged pose have changed."""
         self._knocks, self._over = Knocks(), Debounce()
         self._looked_at_s = -math.inf
-        self.knock: tuple[float, float] | None = None
-        """The clock and size of the last one."""
 
     def events(self, result: Result, site: Site) -> list[Event]:
         return [
@@ -109,10 +108,10 @@ class EventDetector:
         if self._lost.flips(lost, frame.clock_s, site.events.lost_after_s if lost else site.events.settle_s):
             yield ("TRACK_LOST", {"reason": estimate.reason}) if lost else ("TRACK_REGAINED", {})
         if lost:
-            self.drift_px = None
+            self.standing = None
         elif (
             frame.clock_s - self._looked_at_s >= moves.pose_interval_s(site.events.settle_s)
-            or self.drift_px is None
+            or self.standing is None
             or frame.file
         ):
             self._looked_at_s = frame.clock_s
@@ -123,11 +122,15 @@ class EventDetector:
         assert epoch and estimate.size and estimate.H is not None and estimate.error_px is not None
         here_px = project_few(estimate.H.tolist(), corners_px(estimate.size).tolist())
         acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged).tolist()
-        self.drift_px = max(map(math.dist, here_px, project_few(acknowledged, corners(estimate.size).tolist())))
+        moved_px = max(map(math.dist, here_px, project_few(acknowledged, corners(estimate.size).tolist())))
         limit_px = site.tracking.drift_limit_px
-        over = self.drift_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
+        over = moved_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
+        mark_px, off_mark = (
+            max(OFF_MARK_PX, estimate.warp_error_px or 0),
+            bool(self.standing and self.standing.off_mark),
+        )
+        self.standing = Standing(moved_px, moved_px > mark_px * (0.5 if off_mark else 1), over)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:
-            yield "DRIFT_LIMIT", {"drift_px": round(self.drift_px, 2), "limit_px": limit_px}
+            yield "DRIFT_LIMIT", {"drift_px": round(moved_px, 2), "limit_px": limit_px}
         if knock := self._knocks.seen(here_px, estimate.warp_error_px or 0, result.frame, site):
-            self.knock = clock_s, knock["jump_px"]
             yield "KNOCK", knock

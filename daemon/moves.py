@@ -19,7 +19,7 @@ LONGEST_KNOCK_GAP_S = 5 * 86400
 _OUTSTANDING = 3.5
 """Times the usual change. Gaussian sway passes this once in 5,000 pictures, and then seldom lasts."""
 _PEERS, _REACH = 24, 200
-_LEVEL_POSES = 5
+_LEVEL_POSES, _LEAST_SCATTER_PX = 5, 0.3
 _ONE_KNOCK_S = 1.0
 """On video a knock takes several frames."""
 
@@ -88,11 +88,12 @@ def _usual(changes: Array, gaps_s: Array, at: int) -> tuple[Array, float]:
 
 
 def _creep(poses: Poses, breaks: list[int]) -> Array:
-    """Pixels a second: one slope through all the stretches between `breaks`."""
-    pull, spread = np.zeros((4, 2)), 0.0
-    for clock_s, corners_px in zip(np.split(poses.clock_s, breaks), np.split(poses.corners_px, breaks), strict=True):
-        centred_s = clock_s - clock_s.mean()
-        pull, spread = pull + np.tensordot(centred_s, corners_px, 1), spread + centred_s.dot(centred_s)
+    """Pixels a second: one slope through all the stretches between `breaks`. A vague pose counts for little."""
+    pull, spread, all_weights = np.zeros((4, 2)), 0.0, 1 / (poses.bounds_px**2 + _LEAST_SCATTER_PX**2)
+    stretches = (np.split(each, breaks) for each in (poses.clock_s, poses.corners_px, all_weights))
+    for clock_s, corners_px, weights in zip(*stretches, strict=True):
+        centred_s = clock_s - np.average(clock_s, weights=weights)
+        pull, spread = pull + np.tensordot(weights * centred_s, corners_px, 1), spread + weights.dot(centred_s**2)
     return np.asarray(pull / (spread or math.inf))
 
 
@@ -130,7 +131,7 @@ class Creep(NamedTuple):
     total_px: float
     """What that comes to over the whole series."""
     sway_px: float
-    """How far the camera otherwise strays from its path, 19 times in 20."""
+    """How far the camera otherwise strays from its path, beyond doubt, 19 times in 20."""
 
 
 def creep(poses: Poses, found: list[Jump], settle_s: float) -> Creep:
@@ -142,5 +143,6 @@ def creep(poses: Poses, found: list[Jump], settle_s: float) -> Creep:
     rate = _creep(steady, breaks)
     level = np.split(poses.corners_px - poses.clock_s[:, None, None] * rate, breaks)
     strays_px = np.concatenate([size_px(each - np.median(each, 0)) for each in level])
+    strays_px *= strays_px > poses.bounds_px
     px_per_s = float(size_px(rate))
     return Creep(px_per_s, px_per_s * float(np.ptp(poses.clock_s)), float(np.quantile(strays_px, 0.95, method="lower")))

@@ -11,6 +11,7 @@ from framedrift.daemon.events import EventDetector
 from framedrift.daemon.outputs.output import CameraState, Output
 from framedrift.daemon.results import Event, Result, ResultMaker
 from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.state.epoch import Knock
 
 
 class Pipeline:
@@ -29,10 +30,9 @@ class Pipeline:
             camera.site,
             camera.epoch,
             self.latest,
-            self._detector.drift_px,
+            self._detector.standing,
             healthy,
             camera.tracker.snapshot.network_runs,
-            self._detector.knock,
             camera.placed,
             self._zone_stats,
         )
@@ -50,11 +50,14 @@ class Pipeline:
         elapsed_s, zones = time.perf_counter() - started_s, camera.zone_fields(frame, estimate)
         fields = self._maker.fields(camera.site, frame, estimate, camera.epoch, zones, elapsed_s)
         overlays = camera.tracker.overlays(frame.view) if frame.view else None
-        result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names)
+        result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names, time.time())
         if not frame.late:
             self.latest = result
             self._zone_stats = fields["zone_stats"] or (self._zone_stats if fields["zones"] else {})
-            self.events += self._detector.events(result, camera.site)
+            for event in self._detector.events(result, camera.site):
+                self.events.append(event)
+                if event.name == "KNOCK":
+                    camera.knocked(Knock(result.when_s, event.detail["jump_px"]))
         return result
 
     def coordinates_changed(self) -> None:

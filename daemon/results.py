@@ -65,10 +65,18 @@ class Result:
     """Gives a small mask that is nonzero on the frame's captions, and on whatever else is on the sensor."""
     site: Site
     zone_names: tuple[str, ...]
+    made_at_s: float
 
     @cached_property
     def json(self) -> str:
         return to_json(self.fields)
+
+    @property
+    def when_s(self) -> float:
+        """Unix time: the picture's own, the end of its day if only that is known, or else when it was measured."""
+        frame = self.frame
+        taken = frame.time or (datetime.combine(frame.day, datetime.max.time()) if frame.day else None)
+        return taken.timestamp() if taken else self.made_at_s
 
     @property
     def summary(self) -> str:

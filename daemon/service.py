@@ -160,7 +160,8 @@ class Service:
         return replace(frame, clock_s=self._clock_s)
 
     def _stand_in(self, problem: str, silent_s: float) -> Frame:
-        return Frame(None, self._clock_s + silent_s, datetime.now(timezone.utc), "arrival", problem=problem)
+        failure, now = self.feed.failure if problem == "no_frames" else None, datetime.now(timezone.utc)
+        return Frame(None, self._clock_s + silent_s, now, "arrival", problem=problem, failure=failure)
 
     def _act(self, request: control.Request) -> str:
         def present() -> Frame:

@@ -6,6 +6,8 @@ import math
 from typing import Literal, NamedTuple
 
 from framedrift.daemon.results import Result
+from framedrift.daemon.state.epoch import Epoch
+from framedrift.daemon.zones.measuring import LEAST_IN_VIEW
 
 Level = Literal["good", "idle", "warn", "bad"]
 
@@ -17,6 +19,15 @@ class Verdict(NamedTuple):
     advice: str = ""
 
 
+class Standing(NamedTuple):
+    """How far a camera is from its accepted aim. Each threshold has some play, so that a sway does not flip it."""
+
+    moved_px: float
+    off_mark: bool
+    past_limit: bool
+
+
+_AFRESH = "make this view the new reference with `framedrift anchor reset SITE.yaml`"
 _LOST: dict[str, tuple[Level, str, str]] = {
     "no_frames": ("bad", "No pictures are coming", "Check the camera's power, cable and password."),
     "frozen": ("bad", "The picture is stuck", "Restart the camera, or the recorder in between."),
@@ -26,8 +37,7 @@ _LOST: dict[str, tuple[Level, str, str]] = {
     "no_match": (
         "bad",
         "The view is not recognised",
-        "If the camera was turned, choose “blend” on its page and turn it back. If the scene itself has changed, "
-        "run `framedrift anchor tie` or `reset`.",
+        f"If the camera was turned, turn it back; “blend” on the camera page helps. If it is to stay so, {_AFRESH}.",
     ),
     "conflict": (
         "bad",
@@ -37,12 +47,12 @@ _LOST: dict[str, tuple[Level, str, str]] = {
     "view_changed": (
         "bad",
         "The picture has changed shape",
-        "Set the camera's resolution back, or run `framedrift anchor tie` or `reset`.",
+        f"Set the camera's resolution back, or {_AFRESH}.",
     ),
     "reference_mismatch": (
         "bad",
         "The stored reference picture is not the expected one",
-        "Run `framedrift anchor restore` with a backup, or `framedrift anchor reset`.",
+        f"Bring back a backup with `framedrift anchor restore SITE.yaml FILE`, or {_AFRESH}.",
     ),
     "no_anchor": ("idle", "Waiting for a good first picture", "If this lasts, check that the disk has room."),
     "stopped": ("idle", "framedrift is stopped", ""),
@@ -63,39 +73,54 @@ CODES: dict[str, tuple[Level, str]] = {
 }
 """Every verdict, with a headline that needs no figures."""
 _KNOCK_NEWS_S = 86400
+OFF_MARK_PX = 2.0
 
 
 def of_loss(reason: str) -> Verdict:
     return Verdict(reason, *_LOST.get(reason, ("bad", reason, "")))
 
 
-def judge(result: Result | None, unacknowledged_px: float | None, knock: tuple[float, float] | None) -> Verdict:
-    """The first thing that needs attention. `knock` is the clock and size of the last one that is not acknowledged."""
+def _past_limit(result: Result, moved_px: float) -> Verdict:
+    shares = (result.fields["zone_in_view"] or {}).values()
+    cut = sum(share < LEAST_IN_VIEW for share in shares)
+    zones = (
+        f"Zones partly or wholly out of view: {cut} of {len(shares)}. " if cut else "Zones still follow the ground. "
+    )
+    advice = "Re-aim the camera, or accept this with `framedrift anchor acknowledge SITE.yaml`."
+    headline = f"Moved {moved_px:.0f} px, past its limit of {result.site.tracking.drift_limit_px:g}"
+    return Verdict("drifted", "bad", headline, zones * bool(shares) + advice)
+
+
+def _unsure(result: Result) -> Verdict:
+    if (result.estimate.valid_ratio or 1) < result.site.anchors.min_valid_ratio:
+        why = f", since the camera is far from its first aim. Turn it back, or {_AFRESH}."
+    else:
+        why = ", and little in the picture confirms them. Fog, dark or wind can do that."
+    return Verdict("unsure", *CODES["unsure"], f"Positions are good to {result.estimate.warp_error_px:.1f} px{why}")
+
+
+def judge(result: Result | None, standing: Standing | None, epoch: Epoch | None) -> Verdict:
+    """The first thing that needs attention."""
     if result is None:
-        return Verdict("no_anchor", "idle", "Waiting for the first picture")
-    estimate, limits = result.estimate, result.site.tracking
-    if estimate.drift is None:
-        return of_loss(estimate.reason or "")
-    moved_px, error_px = unacknowledged_px or 0.0, estimate.warp_error_px or 0.0
-    if moved_px > limits.drift_limit_px:
-        advice = (
-            "Zones still follow the ground. Re-aim the camera, or accept this with `framedrift anchor acknowledge`."
-        )
-        return Verdict(
-            "drifted", "bad", f"Moved {moved_px:.0f} px, past its limit of {limits.drift_limit_px:g}", advice
-        )
+        return Verdict("no_anchor", "idle", f"Waiting for the {'next' if epoch else 'first'} picture")
+    estimate, knock = result.estimate, epoch and epoch.knock
+    if estimate.drift is None or standing is None:
+        lost = of_loss(estimate.reason or "")
+        return lost._replace(advice=f"Last failure: {result.frame.failure}.") if result.frame.failure else lost
+    if standing.past_limit:
+        return _past_limit(result, standing.moved_px)
     if flaw := next((flag for flag in _FLAWS if flag in estimate.flags), None):
         return Verdict(flaw, "warn", *_FLAWS[flaw])
-    if knock and result.frame.clock_s - knock[0] < _KNOCK_NEWS_S:
-        return Verdict("knocked", "warn", f"Knocked by {knock[1]:.0f} px in the last day", "Check the mount.")
+    if knock and standing.off_mark and abs(result.when_s - knock.when_s) < _KNOCK_NEWS_S:
+        return Verdict("knocked", "warn", f"Knocked by {knock.jump_px:.0f} px in the last day", "Check the mount.")
     if estimate.grade != "high" and "lens" not in estimate.flags:
-        advice = f"Positions are good to {error_px:.1f} px, and little confirms them. Poor light or wind does this."
-        return Verdict("unsure", *CODES["unsure"], advice)
-    if estimate.drift.max_px < max(2.0, error_px):
-        return Verdict("steady", *CODES["steady"])
-    if moved_px < max(2.0, error_px):
+        return _unsure(result)
+    if standing.off_mark:
+        limit_px = result.site.tracking.drift_limit_px
+        return Verdict("moved", "good", f"Moved {standing.moved_px:.0f} px, within its limit of {limit_px:g}")
+    if estimate.drift.max_px > standing.moved_px + OFF_MARK_PX:
         return Verdict("moved", "good", f"Steady, at an accepted {estimate.drift.max_px:.0f} px from its first aim")
-    return Verdict("moved", "good", f"Moved {moved_px:.0f} px, within its limit of {limits.drift_limit_px:g}")
+    return Verdict("steady", *CODES["steady"])
 
 
 def way_back(result: Result) -> list[str]:
@@ -104,9 +129,13 @@ def way_back(result: Result) -> list[str]:
     if drift is None or epoch is None:
         return []
     least_px, half_px = max(1.0, result.estimate.warp_error_px or 0), max(epoch.size) / 2
+    pan, tilt = (
+        f"{abs(px):.0f} px" + f" ({abs(degrees or 0):.1f}°)" * (degrees is not None)
+        for px, degrees in ((drift.x_px, drift.pan_deg), (drift.y_px, drift.tilt_deg))
+    )
     moves = (
-        (drift.x_px, "← Pan left", "→ Pan right", f"{abs(drift.x_px):.0f} px"),
-        (drift.y_px, "↑ Tilt up", "↓ Tilt down", f"{abs(drift.y_px):.0f} px"),
+        (drift.x_px, "← Pan left", "→ Pan right", pan),
+        (drift.y_px, "↑ Tilt up", "↓ Tilt down", tilt),
         (
             math.radians(drift.roll_deg) * half_px,
             "↺ Roll anticlockwise",

@@ -66,5 +66,6 @@ def subscriber(parts, broker):
 def daemon(parts, camera, broker):
     """Configured, and not yet started."""
     made = parts(rig.Daemon)
-    made.configure(source={"url": camera.url}, mqtt={"port": broker.port}, events={"lost_after_s": 1, "settle_s": 0.5})
+    source = {"url": camera.url, "frozen_after_s": None}  # the clips repeat their keyframes exactly
+    made.configure(source=source, mqtt={"port": broker.port}, events={"lost_after_s": 1, "settle_s": 0.5})
     return made

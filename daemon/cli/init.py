@@ -25,6 +25,8 @@ from framedrift.daemon.sources.frame import Refused, SourceError
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import keep_secret, log
 
+Keys = dict[str, str | None]
+
 
 @dataclass(frozen=True)
 class InitOptions:
@@ -59,6 +61,30 @@ def _offers(address: CameraAddress, login: Source) -> list[discovery.Offer]:
         raise UserError(str(error)) from None
 
 
+def _camera(options: InitOptions, secret_file: Path) -> tuple[Keys, str | None, str]:
+    """The keys of its `source`, its password, and why that stream was chosen."""
+    try:
+        address = CameraAddress.parse(options.address if "://" in options.address else f"rtsp://{options.address}")
+    except ValueError as error:
+        raise UserError(f"the address {error}") from None
+    for secret in address.secrets:
+        keep_secret(secret)
+    username = options.username or address.username
+    password = username and (address.password or _password(username))
+    log.setLevel("CRITICAL")
+    ca_file = options.ca_file and options.ca_file.absolute()
+    login = Source(
+        url=address.url, username=username, password=SecretStr(password) if password else None, ca_file=ca_file
+    )
+    chosen, why = discovery.choose(_offers(address, login))
+    keys = {"url": chosen.source.url, "username": username, "password_file": password and secret_file.name}
+    return (
+        keys | {"transport": "udp" * (chosen.source.transport == "udp"), "ca_file": str(ca_file or "")},
+        password,
+        why,
+    )
+
+
 def _create(path: Path, text: str, mode: int) -> None:
     with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(text)
@@ -74,23 +100,12 @@ def init(options: InitOptions) -> None:
     starter.check_names(output.stem, options.site)
     if options.broker and not re.fullmatch(r"[\w.\-]+(:\d{1,5})?", options.broker):
         raise UserError("--broker takes a host, or host:port")
-    try:
-        address = CameraAddress.parse(options.address if "://" in options.address else f"rtsp://{options.address}")
-    except ValueError as error:
-        raise UserError(f"the address {error}") from None
-    for secret in address.secrets:
-        keep_secret(secret)
-    username = options.username or address.username
-    password = username and (address.password or _password(username))
-    log.setLevel("CRITICAL")
-    ca_file = options.ca_file and options.ca_file.absolute()
-    login = Source(
-        url=address.url, username=username, password=SecretStr(password) if password else None, ca_file=ca_file
-    )
-    chosen, why = discovery.choose(_offers(address, login))
+    if Path(options.address).is_dir():
+        keys: Keys = {"url": str(Path(options.address).absolute())}
+        password, why = None, "each picture that arrives in this folder is measured"
+    else:
+        keys, password, why = _camera(options, secret_file)
     click.echo(f"Chosen: {why}.")
-    keys = {"url": chosen.source.url, "username": username, "password_file": password and secret_file.name}
-    keys |= {"transport": "udp" * (chosen.source.transport == "udp"), "ca_file": str(ca_file or "")}
     state_dir = None if installed or os.access(STATE_ROOT, os.W_OK) else f"{output.stem}-state"
     text = starter.site_text(output, options.site, keys, options.broker, state_dir, why)
     if password:

@@ -34,7 +34,7 @@ def framedrift(context: click.Context) -> None:
 @click.option("--broker", metavar="HOST[:PORT]", help="The MQTT broker. Default: none.")
 @click.option("--ca-file", type=PATH, help="For rtsps and https: the camera's certificate.")
 def init(**arguments: Any) -> None:
-    """Write and check a site file, from a camera's host or its whole address."""
+    """Write and check a site file, from a camera's host, its whole address, or the folder it uploads to."""
     from framedrift.daemon.cli.init import InitOptions, init
 
     init(InitOptions(**arguments))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections import deque
 from importlib.metadata import version
 
 from framedrift.daemon.config.site import Site
+from framedrift.daemon.events import Debounce
 from framedrift.daemon.outputs.output import CameraState
 from framedrift.daemon.results import to_json
 from framedrift.daemon.verdict import CODES
@@ -16,6 +18,7 @@ _MEASURED = {"platform": "sensor", "unit_of_measurement": "px", "state_class": "
 _PROBLEM = {"platform": "binary_sensor", "device_class": "problem"}
 _COMPONENTS = {
     "verdict": ("Verdict", {"platform": "sensor"}),
+    "attention": ("Needs attention", _PROBLEM),
     "status": ("Status", {"platform": "sensor"}),
     "reason": ("Reason", {"platform": "sensor"}),
     "drift": ("Drift", _MEASURED),
@@ -23,31 +26,57 @@ _COMPONENTS = {
     "lost": ("Track lost", _PROBLEM),
     "dirty_lens": ("Dirty lens", _PROBLEM),
 }
-_KNOCK = "{{ {'event_type': 'knock', 'jump_px': value_json.detail.jump_px} | to_json if value_json.event == 'KNOCK' }}"
-_ROUTINE_S, _NEWS_S = 300, 10
-"""Between summaries, and the same when the verdict has changed."""
+_KNOCK = (
+    "{{ {'event_type': 'knock', 'jump_px': value_json.detail.jump_px, 'id': value_json.id, 'time': value_json.time}"
+    " | to_json if value_json.event == 'KNOCK' }}"
+)
+_ROUTINE_S, _FIRST_ROUTINE_S, _NEWS_S = 300, 30, 10
+"""Between summaries; before the second, since the reference has no drift; and between those that hold news."""
+_NEWS_AN_HOUR = 6
+
+
+def _switch(on: bool) -> str:
+    return "ON" if on else "OFF"
 
 
 class Summaries:
+    """A change is news once it has lasted, and unless it is between two good verdicts."""
+
     def __init__(self) -> None:
-        self._code, self._at_s = "", -math.inf
+        self._told: tuple[str, float] | None = None
+        self._routine_at_s = -math.inf
+        self._changed, self._news_at_s = Debounce(), deque([-math.inf], _NEWS_AN_HOUR)
 
     def due(self, state: CameraState, now_s: float) -> str | None:
-        if now_s - self._at_s < _NEWS_S or state.latest is None:
+        if state.latest is None or state.latest.frame.problem == "stopped":  # `availability` tells of that
             return None
         verdict, estimate = state.verdict, state.latest.estimate
-        if verdict.code == self._code and now_s - self._at_s < _ROUTINE_S:
+        gist, drift_px = (
+            "good" if verdict.level == "good" else verdict.code,
+            estimate.drift.max_px if estimate.drift else 0,
+        )
+        changed = bool(
+            self._told and (gist != self._told[0] or abs(drift_px - self._told[1]) > state.site.tracking.knock_px)
+        )
+        wait_s = state.site.events.lost_after_s if estimate.reason else state.site.events.settle_s
+        self._changed.flips(changed, now_s, wait_s if changed else 0)
+        allowed = len(self._news_at_s) < _NEWS_AN_HOUR or now_s - self._news_at_s[0] > 3600
+        if self._changed.on and allowed and now_s - self._news_at_s[-1] > _NEWS_S:
+            self._news_at_s.append(now_s)
+        elif now_s < self._routine_at_s or changed != self._changed.on:
             return None
-        self._code, self._at_s = verdict.code, now_s
+        self._routine_at_s = now_s + (_ROUTINE_S if self._told else _FIRST_ROUTINE_S)
+        self._told, self._changed = (gist, drift_px), Debounce()
         return to_json(
             {
                 "verdict": CODES[verdict.code][1],
+                "attention": _switch(verdict.level in ("warn", "bad")),
                 "status": estimate.status,
                 "reason": estimate.reason or "ok",
-                "drift": estimate.drift and round(estimate.drift.max_px, 1),
-                "error": estimate.error_px and round(estimate.error_px, 1),
-                "lost": "ON" if estimate.reason else "OFF",
-                "dirty_lens": "ON" if "dirty_lens" in estimate.flags else "OFF",
+                "drift": estimate.drift and round(drift_px, 1),
+                "error": estimate.warp_error_px and math.ceil(10 * estimate.warp_error_px) / 10,
+                "lost": _switch(estimate.reason is not None and verdict.level != "idle"),
+                "dirty_lens": _switch("dirty_lens" in estimate.flags),
             }
         )
 

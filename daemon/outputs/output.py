@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.state.epoch import Epoch
-from framedrift.daemon.verdict import Verdict, judge
+from framedrift.daemon.verdict import Standing, Verdict, judge
 from framedrift.daemon.zones.shapes import Zone
 
 
@@ -18,10 +18,10 @@ class CameraState(NamedTuple):
     site: Site
     epoch: Epoch | None
     latest: Result | None
-    unacknowledged_px: float | None
+    standing: Standing | None
+    """None while the track is lost."""
     store_healthy: bool | None
     network_runs: int
-    knock: tuple[float, float] | None
     zones: list[Zone] | None
     """As they lie in the present reference; None while they are withheld."""
     zone_stats: dict[str, Any]
@@ -29,7 +29,11 @@ class CameraState(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        return judge(self.latest, self.unacknowledged_px, self.knock)
+        return judge(self.latest, self.standing, self.epoch)
+
+    @property
+    def unacknowledged_px(self) -> float | None:
+        return self.standing and self.standing.moved_px
 
 
 StateReader = Callable[[], CameraState]

@@ -8,7 +8,6 @@ import hmac
 import re
 import time
 from collections import deque
-from datetime import datetime
 from email.message import Message
 from importlib.resources import files
 from threading import Lock
@@ -47,7 +46,7 @@ _LONGEST_TRAIL_STEP_S = 240
 
 def _lens_in_words(latest: Result | None) -> str:
     if latest is None or (warp := latest.estimate.warp) is None or latest.estimate.drift is None:
-        return "Not known while the picture is not recognised."
+        return "Shown while a picture is being followed."
     if latest.estimate.drift.pan_deg is None:
         return "It is learnt as the camera moves; not enough is known yet."
     lens, edge = Lens(*warp.k), np.array([[warp.reference.size[0] / 2 / warp.reference.scale[0], 0]])
@@ -77,8 +76,8 @@ class CameraPage(Output):
         self._stream.result(result)
         if not result.frame.late:
             self._heard_at_s = time.monotonic()
-        clock_s, drift = result.frame.clock_s, result.estimate.drift
-        if not result.frame.late and (not self._trail or clock_s - self._trail[-1][0] >= self._trail_step_s):
+        clock_s, drift = result.when_s if result.frame.file else result.frame.clock_s, result.estimate.drift
+        if not result.frame.late and (not self._trail or abs(clock_s - self._trail[-1][0]) >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
                 self._trail, self._trail_step_s = deque(list(self._trail)[::2], _TRAIL_POINTS), 2 * self._trail_step_s
             self._trail.append((clock_s, round(drift.max_px, 2) if drift else None))
@@ -148,9 +147,8 @@ class CameraPage(Output):
 
     def _age_s(self, latest: Result) -> float:
         """A file is as old as its picture, however lately it was read."""
-        frame, since_s = latest.frame, time.monotonic() - self._heard_at_s
-        taken = frame.time or (datetime.combine(frame.day, datetime.max.time()) if frame.day else None)
-        return round(max(since_s, time.time() - taken.timestamp() if taken and frame.file else 0), 1)
+        since_s = time.monotonic() - self._heard_at_s
+        return round(max(since_s, time.time() - latest.when_s if latest.frame.file else 0), 1)
 
     def _status(self) -> dict[str, Any]:
         state, trail = self._camera(), list(self._trail)

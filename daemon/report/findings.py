@@ -66,6 +66,16 @@ class Findings:
         timed = self._series.timed_s is not None and len(self.held) >= _LEAST_PICTURES
         return round(86400 * self.creep.px_per_s, 4) if timed else None
 
+    @property
+    def tells_knocks(self) -> bool:
+        """Whether the pictures are close enough together for that."""
+        gaps_s = np.diff(self._series.clock_s[self.held])
+        return len(self.held) >= _LEAST_PICTURES and bool(np.median(gaps_s) <= moves.LONGEST_KNOCK_GAP_S)
+
+    def puts_back(self, move: Move) -> bool:
+        """Whether it ends on the first aim."""
+        return bool(self._series.column("max_px")[move.after] < max(verdict.OFF_MARK_PX, 0.1 * move.jump.jump_px))
+
     def _between(self) -> str | None:
         """What the camera did apart from its jumps."""
         creep, series = self.creep, self._series
@@ -77,10 +87,12 @@ class Findings:
     def _movement(self) -> list[str]:
         series, said = self._series, []
         if self.knocks:
-            largest = max(self.knocks, key=lambda each: each.jump.jump_px)
+            largest = max(self.knocks, key=lambda each: (not self.puts_back(each), each.jump.jump_px))
             which = ", by" if len(self.knocks) == 1 else "; the largest was"
             when = f"{_px(largest.jump.jump_px)}, first seen at {series.where(largest.after)}"
             said.append(f"The camera was knocked {_times(len(self.knocks))}{which} {when}.")
+            if len(self.knocks) > 1 and self.puts_back(self.knocks[-1]):
+                said.append("The last of them put it back on its mark, and may have been a repair.")
         if unclear := [each.jump.jump_px for each in self.moves if each.jump.within_s > moves.LONGEST_KNOCK_GAP_S]:
             said.append(
                 f"The camera moved {_times(len(unclear))}, by up to {_px(max(unclear))}, between pictures that are "
@@ -89,7 +101,7 @@ class Findings:
         if between := self._between():
             if self.moves:
                 said.append(f"It also {between}.")
-            elif np.median(np.diff(series.clock_s[self.held])) > moves.LONGEST_KNOCK_GAP_S:
+            elif not self.tells_knocks:
                 moved = _px(max(self.creep.total_px, 2 * self.creep.sway_px))
                 said.append(
                     f"The camera moved about {moved}; the pictures are too far apart to tell knocks from creep."

@@ -22,6 +22,7 @@ from framedrift.daemon.sources.pictures import decode
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, beginning, replacing
+from framedrift.estimators.tracking.estimate import STATUSES
 
 _MAX_ROWS, _MAX_ILLUSTRATED, _MAX_ZONES = 200, 12, 50
 
@@ -31,18 +32,27 @@ def _drift_plots(series: Series, axis: Axis, knocks: list[int]) -> list[Plot]:
         return Line(label, style, np.arange(len(series)), series.column(name))
 
     drifts = [line("worst corner", "main", "max_px"), line("right", "second", "x_px"), line("down", "third", "y_px")]
+    bounds = [line("zones and corrected pictures", "main", "error_px")]
+    if np.nanmax(series.column("h_error_px") - series.column("error_px")) > 1:
+        bounds.append(line("the matrix H, which cannot follow the lens", "second", "h_error_px"))
     return [
         axis.plot("Distance from the reference picture, px", drifts, (0, 5), knocks),
         axis.plot("Roll, degrees clockwise", [line("roll", "main", "roll_deg")], (-0.2, 0.2), knocks),
-        axis.plot("How precise that is, px", [line("error under", "main", "error_px")], (0, 1), []),
+        axis.plot("How far positions may be wrong, px", bounds, (0, 1), []),
     ]
 
 
 def _zone_plot(name: str, series: Series, axis: Axis, knocks: list[int]) -> Plot:
     indexes, gcc, fixed, usable = np.frombuffer(series.zones[name]).reshape(-1, 4).T
     at, good, middle = indexes.astype(int), usable > 0, float(np.median(gcc))
-    lines = [Line("picture", "dots main", at[good], gcc[good]), Line("left out", "dots poor", at[~good], gcc[~good])]
-    for label, style, values, kept in (("3-day 90%", "main", gcc, good), ("fixed pixels", "second", fixed, fixed > 0)):
+    lines = [
+        Line("each picture", "dots main", at[good], gcc[good]),
+        Line("left out", "dots poor", at[~good], gcc[~good]),
+    ]
+    for label, style, values, kept in (
+        ("3-day 90th percentile", "main", gcc, good),
+        ("had the zone stayed put", "second", fixed, fixed > 0),
+    ):
         if series.dated and series.timed_s is not None and kept.any() and np.ptp(series.timed_s) > 3 * 86400:
             middles, summary = three_day_percentile(series.timed_s[at[kept]], values[kept])
             lines.append(Line(label, f"summary {style}", at[kept][middles], summary))
@@ -84,6 +94,7 @@ def _render(
         title=title, series=series, findings=findings, axis=axis, plots=plots, pictures=shown, boxes=steadiness,
         zone_plots=[_zone_plot(name, series, axis, knocks) for name in list(series.zones)[:_MAX_ZONES]],
         drift_px=series.column("max_px")[findings.held], of_loss=verdict.of_loss, max_rows=_MAX_ROWS,
+        vague=np.count_nonzero(series.column("status") == STATUSES.index("DEGRADED")),
         style=(files("framedrift.daemon.outputs") / "static" / "page.css").read_text("utf-8"),
     )  # fmt: skip
 

@@ -92,7 +92,7 @@ def _from_csv(path: Path) -> Iterator[Row]:
             row["drift"] = {name: float(row[f"drift_{name}"]) for name in DRIFT_COLUMNS} if held else None
             for size, prefix in (("size", ""), ("reference_size", "reference_")):
                 row[size] = row[f"{prefix}width"] and [int(float(row[prefix + side])) for side in ("width", "height")]
-            row |= {name: from_json(row[name]) for name in NESTED_COLUMNS if row.get(name)}
+            row |= {name: from_json(row[name]) for name in ("zones", *NESTED_COLUMNS) if row.get(name)}
         except (KeyError, TypeError, ValueError):
             raise UserError(f"{path}:{line}: not a row as `framedrift analyze` writes it") from None
         yield row

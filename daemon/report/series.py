@@ -15,10 +15,11 @@ from framedrift.daemon.report.reading import Row
 from framedrift.daemon.zones.measuring import usable
 from framedrift.estimators.arrays import Array, Rows, Size
 from framedrift.estimators.geometry.homography import corners_px, project_few
+from framedrift.estimators.geometry.warp import Warp
 from framedrift.estimators.tracking.estimate import STATUSES
 
 DRIFTS = ("max_px", "x_px", "y_px", "roll_deg")
-_COLUMNS = ("at_s", "status", "error_px", *DRIFTS)
+_COLUMNS = ("at_s", "status", "error_px", "h_error_px", *DRIFTS)
 _LEAST_TIMED_SHARE = 0.7
 _UNTIMED_STEP_S = 3600.0
 
@@ -53,6 +54,9 @@ class Series:
         """Each, with the index of its first result."""
         self.zones: dict[str, array[float]] = defaultdict(lambda: array("d"))
         """By fours: a result's index, `gcc`, `fixed_gcc`, and whether it is usable."""
+        self.outlines: dict[str, Array] = {}
+        """Each zone's vertices, as shares of the last reference."""
+        self.clocks_are_the_cameras = False
         self._values, self._corners = array("d"), array("d")
         self._coordinates: object = None
         self._breaks: list[int] = []
@@ -68,9 +72,14 @@ class Series:
         self.name, self.dated = f"{row['site']} / {row['camera']}", self.dated or bool(row["time"] or row.get("date"))
         if row["reference_id"] and (not self.references or self.references[-1][1] != row["reference_id"]):
             self.references.append((index, row["reference_id"]))
-        measures, status = [math.nan] * (1 + len(DRIFTS)), row["status"]
+            self.outlines = {}
+        if row.get("zones") and not self.outlines:
+            to_reference, size = Warp.from_result(row).to_reference, row["reference_size"]
+            self.outlines = {name: (to_reference(points) + 0.5) / size for name, points in row["zones"].items()}
+        self.clocks_are_the_cameras |= row.get("time_source") in ("exif", "filename")
+        measures, status = [math.nan] * (2 + len(DRIFTS)), row["status"]
         if drift:
-            measures = [(row.get("warp") or row)["error_px"], *(drift[name] for name in DRIFTS)]
+            measures = [(row.get("warp") or row)["error_px"], row["error_px"], *(drift[name] for name in DRIFTS)]
             status = "TRACKING" if "lens" in (row.get("flags") or ()) else status
             self._place(row)
         self._values.extend((_seconds(row), STATUSES.index(status), *measures))

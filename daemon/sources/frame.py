@@ -29,6 +29,8 @@ class Frame:
     pts: float | None = None
     file: str | None = None
     problem: str | None = None
+    failure: str | None = None
+    """Why no frames are coming, if the source has said. It holds no password."""
     intact: bool = True
     """False after lost packets, when the picture may be smeared. It is measured, but not kept as an anchor."""
     encoded: bytes | None = field(default=None, repr=False)

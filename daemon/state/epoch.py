@@ -29,6 +29,12 @@ class Carry(NamedTuple):
     error_px: float
 
 
+class Knock(NamedTuple):
+    when_s: float
+    """Unix time."""
+    jump_px: float
+
+
 @dataclass(frozen=True)
 class Epoch:
     number: int
@@ -40,6 +46,8 @@ class Epoch:
     """None until a site file that names a camera has used it."""
     acknowledged: Array = field(default_factory=IDENTITY.copy)
     """The homography, in units, from which drift counts towards its limit."""
+    knock: Knock | None = None
+    """The last one since then."""
     created: Mapping[int, str] = field(default_factory=dict)
     """When each anchor was made. It is shown, and never used for ordering."""
     vouched: bool = False

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
-from framedrift.daemon.state.epoch import Carry, Epoch, Owner
+from framedrift.daemon.state.epoch import Carry, Epoch, Knock, Owner
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import inverse
 from framedrift.estimators.geometry.lens import PINHOLE, Lens
@@ -45,6 +45,7 @@ class StoredEpoch(BaseModel):
     reference_id: str
     owner: Owner | None = None
     acknowledged: Numbers
+    knock: Knock | None = None
     vouched: bool
     expected_id: str | None
     named_id: str | None
@@ -60,7 +61,17 @@ class StoredEpoch(BaseModel):
     since_checked_s: float
 
 
-_OF_EPOCH = ("reference_id", "owner", "acknowledged", "vouched", "expected_id", "named_id", "previous", "zones")
+_OF_EPOCH = (
+    "reference_id",
+    "owner",
+    "acknowledged",
+    "knock",
+    "vouched",
+    "expected_id",
+    "named_id",
+    "previous",
+    "zones",
+)
 _OF_MAP = ("next_id", "active_id", "since_added_s", "since_checked_s")
 _OF_ANCHOR = ("id", "reason", "best_inlier_ratio", "usual_span", "usual_area")
 

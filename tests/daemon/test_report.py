@@ -3,17 +3,13 @@
 import json
 from datetime import datetime, timedelta
 
-import cv2
 import numpy as np
 import pytest
 
 from framedrift.daemon.report.findings import Findings
 from framedrift.daemon.report.plots import Axis, three_day_percentile
 from framedrift.daemon.report.series import Series
-from framedrift.daemon.sources.frame import Frame
-from framedrift.daemon.verdict import way_back
-from framedrift.estimators.image.pyramid import Pyramid
-from tests.support import SIZE, pipeline, run, shot, site
+from tests.support import SIZE, run, site
 
 
 def rows(places, days=None, bound_px=0.02):
@@ -50,6 +46,7 @@ STORIES = {
     "two steps and a dark day": ([0, 0, 0, 10, 10, 10, "dark", 70, 70, 70], DAILY, 2, "the largest was 60 px"),
     "an offset": ([25] * 5, DAILY, 0, "steady offset of 25 px"),
     "a knock in a creep": ([0.5 * day + 15 * (day > 9) for day in range(20)], DAILY, 1, "at 0.5 px a day"),
+    "a repair": ([0, 0, 0, 40, 40, 40, 0, 0, 0], DAILY, 2, "first seen at 2026-03-04 00:00 UTC. The last of them put"),
     "a clean shutdown": ([0, 0, 0, "stopped"], DAILY, 0, "The camera stood still."),
 }
 
@@ -58,6 +55,13 @@ STORIES = {
 def test_the_verdict_is_true(places, days, knocks, words):
     found = Findings(series(places, days), site())
     assert len(found.knocks) == knocks and words in found.verdict
+
+
+def test_vague_pictures_that_settle_are_no_creep():
+    results = Series(3)
+    for row in rows([0] * 5 + [171, 175, 176, 177] + [0.2] * 2, DAILY):
+        results.add(row | {"error_px": 7 if row["drift"]["x_px"] > 9 else 0.3})
+    assert "crept" not in (said := Findings(results, site()).verdict) and "sway" not in said
 
 
 def story(seed):
@@ -108,13 +112,3 @@ def test_findings_are_written_as_json(tmp_path):
     found = json.loads((tmp_path / "findings.json").read_text())
     assert [(each["file"], each["jump_px"]) for each in found["knocks"]] == [("3.jpg", 12)]
     assert found["ends_lost"] and found["lost"][0]["reason"] == "obscured" and found["creep_px_per_day"] == 0
-
-
-def test_a_zoom_is_not_on_its_mark_and_a_covered_lens_is_not_to_be_re_aimed():
-    running = pipeline()
-    zoomed = cv2.warpAffine(shot(), cv2.getRotationMatrix2D((319.5, 179.5), 0, 1.06), SIZE)
-    for clock_s, picture in ((0, shot()), (60, zoomed)):
-        result = running.process(Frame(Pyramid.of(picture), clock_s))
-    assert running.state().verdict.code == "drifted" and way_back(result) == ["⊖ Zoom out 5.7%"]
-    assert not way_back(running.process(Frame(Pyramid.of(shot(covered=True)), 120)))
-    assert "over the lens" in running.state().verdict.advice

@@ -1,11 +1,14 @@
 import json
 import re
 import socket
+import struct
 import subprocess
+import time
 from contextlib import closing
 from itertools import accumulate
 
 import pytest
+import requests
 import yaml
 
 from benchmarks import rig
@@ -71,7 +74,9 @@ def test_every_panel_has_data_and_a_real_knock_reaches_a_webhook(daemon, camera,
     alertmanager.start(f"http://127.0.0.1:{webhook.getsockname()[1]}/")
     alerting = {"alertmanagers": [{"static_configs": [{"targets": [f"127.0.0.1:{alertmanager.port}"]}]}]}
     prometheus.start(shipped("prometheus.yml", tmp_path, daemon.port) | {"alerting": alerting})
-    daemon.configure(zones={"polygons": {"plot": [[200, 220], [400, 220], [300, 330]]}})
+    daemon.configure(
+        zones={"polygons": {"plot": [[200, 220], [400, 220], [300, 330]]}}, tracking={"audit_interval_s": 2}
+    )
     daemon.start()
     for queries in (*panels("camera").values(), *panels("fleet").values()):
         for query in queries:
@@ -99,6 +104,27 @@ def test_an_agent_behind_nat_pushes_to_the_centre(daemon, parts, tmp_path):
     agent.start(config, "--enable-feature=agent")
     daemon.start()
     assert until(lambda: centre.query("framedrift_reprojection_error_pixels"), 90)[0]["metric"]["box"] == "hill-paddock"
+
+
+def remote_write(port, name, at_s):
+    """One sample, as an agent sends it: protobuf, in one literal block of Snappy."""
+
+    def field(number, body):
+        return bytes([number << 3 | 2, len(body)]) + body
+
+    stamp = bytes(round(1000 * at_s) >> shift & 127 | 128 * (shift < 35) for shift in range(0, 42, 7))
+    sample = b"\x09" + struct.pack("<d", 1) + b"\x10" + stamp
+    message = field(1, field(1, field(1, b"__name__") + field(2, name)) + field(2, sample))
+    block = bytes([len(message), len(message) - 1 << 2]) + message
+    return requests.post(f"http://127.0.0.1:{port}/api/v1/write", block, timeout=10).status_code
+
+
+def test_the_centre_takes_the_backlog_of_a_box_that_was_offline_for_a_day(parts, tmp_path):
+    centre, now_s = parts(rig.Prometheus), time.time()
+    centre.start(shipped("prometheus.yml", tmp_path, rig.spare_port()), "--web.enable-remote-write-receiver")
+    until(lambda: remote_write(centre.port, b"online", now_s) == 204)
+    assert remote_write(centre.port, b"backlog", now_s - 86400) == 204
+    assert centre.query("backlog", now_s - 86399)
 
 
 def test_the_fleet_queries_are_right_for_200_cameras(daemon, parts, tmp_path):

@@ -1,8 +1,10 @@
 """The camera page and the report, in Chromium. FRAMEDRIFT_SCREENSHOTS names a folder in which to keep pictures."""
 
 import os
+import re
 import shutil
 
+import numpy as np
 import pytest
 import requests
 import yaml
@@ -12,6 +14,7 @@ from benchmarks.rig import until
 from framedrift.daemon.config.site import Site
 from tests.support import refusal, run, write_pictures
 
+STYLES = "(found, name) => found.map((each) => getComputedStyle(each)[name])"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -50,17 +53,20 @@ def test_the_page_leads_with_a_verdict_that_follows_the_camera(page, daemon, cam
     expect(page.locator("#zone-rows td").nth(1)).to_contain_text("0.")
     camera.start(clips(pan=25))
     expect(page.locator("#verdict.bad")).to_contain_text("past its limit of 20")
-    expect(page.locator("#aim")).to_have_text("← Pan left 25 px")
+    expect(page.locator("#aim")).to_contain_text("← Pan left 25 px")
     expect(page.locator("#overlay text")).to_have_text(MARKUP)
     photograph(page, "page")
     size = page.viewport_size
     for turned in ({"width": 740, "height": 340}, size):
         page.set_viewport_size(turned)
-        assert page.locator("#drift").bounding_box()["y"] < min(300, page.locator("#stage").bounding_box()["y"])
+        stage = page.locator("#stage").bounding_box()
+        assert page.locator("#drift").bounding_box()["y"] < min(300, stage["y"]) and stage["height"] < turned["height"]
+    expect(page.locator("#advice code")).to_have_text("framedrift anchor acknowledge SITE.yaml")
     run("anchor", "acknowledge", daemon.site_file)
     expect(page.locator("#verdict")).to_contain_text("accepted")
     camera.kill()
     expect(page.locator("#verdict")).to_contain_text("No pictures are coming")
+    expect(page.locator("#advice")).to_contain_text("Connection refused")
     expect(page.locator("#re-aim")).to_be_hidden()
     daemon.kill()
     expect(page.locator("#headline")).to_have_text("framedrift does not answer")
@@ -111,6 +117,19 @@ def test_an_old_picture_looks_old_and_figures_do_not_wait_for_it(page, daemon, t
     page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.parametrize("page", [390], indirect=True)
+def test_the_page_works_at_64_kilobits_a_second(page, daemon, camera, clips):
+    daemon.start()
+    daemon.tracking()
+    link = {"offline": False, "latency": 300, "downloadThroughput": 8000, "uploadThroughput": 8000}
+    page.context.new_cdp_session(page).send("Network.emulateNetworkConditions", link)
+    page.goto(daemon.page)
+    expect(page.locator("#verdict.good")).to_have_text("On its mark")
+    expect(page.locator("#showing")).to_contain_text("picture from")
+    camera.start(clips(pan=25))
+    expect(page.locator("#verdict.bad")).to_contain_text("past its limit of 20")
+
+
 def test_pictures_need_loopback_by_name_or_the_password(daemon):
     def status(**options):
         return requests.get(f"{daemon.page}/rectified.jpg", timeout=10, **options).status_code
@@ -128,7 +147,9 @@ def test_pictures_need_loopback_by_name_or_the_password(daemon):
 @pytest.mark.parametrize("results", ["results.jsonl", "results.csv"])
 def test_the_report_tells_creep_from_a_knock_and_compares_boxes(page, tmp_path, results):
     pans = [0.5 * index + 55 * (index >= 6) for index in range(12)]
-    run("analyze", write_pictures(tmp_path / "in", pans, MARKUP + "{}.jpg"), "--output", tmp_path / results)
+    (tmp_path / "zones.yaml").write_text("zones: {polygons: {plot: [[200, 200], [400, 200], [420, 300]]}}")
+    pictures = write_pictures(tmp_path / "in", pans, MARKUP + "{}.jpg")
+    run("analyze", pictures, "--output", tmp_path / results, "--config", tmp_path / "zones.yaml")
     boxes = "".join(f"{index};7;{300 - pan:.1f};200;40;40\r\n".replace(".", ",") for index, pan in enumerate(pans))
     (tmp_path / "boxes.csv").write_text(f"Cows\r\n\r\nFrame; ID; X; Y; W; H\r\n{boxes}99;7;1;1;9;9", "utf-8-sig")
     run("report", tmp_path / results, "--boxes", tmp_path / "boxes.csv", "--output", tmp_path / "report.html")
@@ -140,7 +161,14 @@ def test_the_report_tells_creep_from_a_knock_and_compares_boxes(page, tmp_path, 
     page.locator(".plot").first.click()
     expect(page.locator(".reading").first).to_contain_text("worst corner")
     assert float(page.inner_text("#before")) < 0.9 < 0.98 < float(page.inner_text("#after"))
+    assert page.locator(".outlined polygon").count() == 1
     photograph(page, "report")
+    page.emulate_media(media="print")
+    dashes = page.locator(".key").first.locator("path").evaluate_all(STYLES, "strokeDasharray")
+    colours = page.locator(".key rect").evaluate_all(STYLES, "fill")
+    greys = [np.dot([*map(int, re.findall(r"\d+", each))], [0.3, 0.59, 0.11]) for each in colours]
+    assert len(set(dashes)) == len(dashes) == 4 and (np.diff(greys) < -40).all()
+    assert set(page.locator("section:has(.plot)").evaluate_all(STYLES, "breakInside")) == {"avoid"}
 
 
 def test_a_report_from_the_daemons_history(daemon, tmp_path):

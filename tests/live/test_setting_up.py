@@ -18,7 +18,7 @@ from framedrift.daemon.sources import discovery
 from framedrift.daemon.sources.decoding import AV_MAJOR
 from framedrift.daemon.sources.pictures import as_jpeg
 from framedrift.daemon.state import history
-from tests.support import refusal, run, shot
+from tests.support import refusal, run, shot, write_pictures
 
 PASSWORD = "p#ss w@rd"
 
@@ -36,6 +36,11 @@ def test_two_commands_lead_from_a_host_to_tracking(camera, clips, daemon, broker
     daemon.configure(source=written["source"], mqtt=written["mqtt"])
     daemon.start()
     assert subscriber.next("result", status="TRACKING")
+
+
+def test_a_folder_is_taken_for_the_cameras_uploads(tmp_path):
+    said = run("init", write_pictures(tmp_path / "in", [0]), "--output", tmp_path / "north.yaml").stdout
+    assert "640x360, good for tracking" in said
 
 
 @pytest.mark.parametrize("make", [name for name in discovery.MAKES if "older" not in name])

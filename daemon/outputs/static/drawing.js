@@ -46,7 +46,7 @@ function startDrawing() {
     const box = $("stage").getBoundingClientRect(), size = stageSize();
     const shares = [(event.clientX - box.left) / box.width, (event.clientY - box.top) / box.height];
     drawing.corners.push(shares.map((share, axis) => Math.min(size[axis] - 1, Math.max(0, Math.round(share * size[axis] - 0.5)))));
-    $("tapped").textContent = `Last tap: ${drawing.corners.at(-1)}.`;
+    $("tapped").textContent = `Last tap: ${drawing.corners.at(-1)}. This shape is not in the text until it is finished.`;
     drawStage();
   });
   $("finish").addEventListener("click", () => {
@@ -58,6 +58,7 @@ function startDrawing() {
     const shares = corners.map((point) => point.map((value, axis) => Number(((value + 0.5) / size[axis]).toFixed(4))));
     shapes.push({ kind, label, points: kind === "zone" ? corners : shares });
     drawing.corners = [];
+    $("tapped").textContent = "";
     $("zone-name").value = `zone-${shapes.length + 1}`;
     writeYaml();
   });

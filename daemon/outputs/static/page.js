@@ -4,7 +4,7 @@ const $ = (id) => document.getElementById(id);
 const get = (path, seconds = 20) => fetch(`${location.origin}${location.pathname}${path}`, { signal: AbortSignal.timeout(1000 * seconds) });
 const now = () => Date.now() / 1000;
 const SILENT_S = 8, SLOW_S = 2;
-let status = null, heardAt = 0, answering = true, picturedAt = null, referenceShown = null, anchorsShown = "", blinkOn = false;
+let status = null, heardAt = 0, answering = true, picturedAt = null, referenceShown = null, anchorsShown = "", verdictShown = "", blinkOn = false;
 
 function element(tag, attributes = {}, text = "") {
   const drawn = ["circle", "polygon", "path", "text"].includes(tag);
@@ -38,7 +38,8 @@ function drawStage() {
   const other = loaded ? "reference" : "reference (not loaded yet)";
   $("showing").textContent = shown === "blend" ? `${other} and ${latest}` : reference ? other : latest;
   $("stage").classList.toggle("stale", now() - picturedAt > 2 * status?.old_after_s);
-  $("stage").style.aspectRatio = `${width} / ${height}`;
+  $("stage").style.setProperty("--aspect", width / height);
+  $("mode").parentNode.hidden = $("drawing").open;
   $("overlay").setAttribute("viewBox", `-0.5 -0.5 ${width} ${height}`);
   $("spots-key").hidden = !$("landmarks").checked;
   const dot = ([cx, cy]) => marks.push(element("circle", { class: "shape", cx, cy, r: width / 200 }));
@@ -66,8 +67,10 @@ function drawStage() {
 function drawTrail() {
   const span = Math.max(1, -(status.trail[0]?.[0] ?? 0)), limit = status.drift_limit_px;
   const top = 1.1 * Math.max(limit, ...status.trail.map(([, px]) => px ?? 0)), y = (px) => 135 - 130 * px / top;
+  const waits = status.trail.map(([at], index) => at - status.trail[index - 1]?.[0]);
+  const gap = 5 * waits.slice(1).sort((one, other) => one - other)[waits.length >> 1];
   const d = status.trail.map(([at, px], index) =>
-    px === null ? "" : `${status.trail[index - 1]?.[1] == null ? "M" : "L"}${600 + 600 * at / span} ${y(px)}h0`).join("");
+    px === null ? "" : `${status.trail[index - 1]?.[1] == null || waits[index] > gap ? "M" : "L"}${600 + 600 * at / span} ${y(px)}h0`).join("");
   $("trail").replaceChildren(element("path", { class: "limit faint", d: `M0 ${y(limit)}H600` }), element("path", { class: "accent", d }));
   $("span").textContent = `over ${duration(span)}; the dashes are at ${limit} px`;
 }
@@ -95,7 +98,8 @@ function drawFigures() {
   $("valid").textContent = held ? `${(100 * result.valid_ratio).toFixed(0)}%` : "–";
   $("re-aim").hidden = !status.way_back.length;
   $("aim").replaceChildren(...status.way_back.map((step) => element("li", {}, step)));
-  $("lens").textContent = status.lens;
+  const byMatrix = held && result.flags.includes("lens") ? ` A program that uses only the matrix H may be ${result.error_px.toFixed(0)} px out.` : "";
+  $("lens").textContent = status.lens + byMatrix;
   const names = Object.keys(result?.zones ?? {});
   $("zones").hidden = !names.length;
   $("zone-rows").replaceChildren(...names.map((name) => {
@@ -111,12 +115,15 @@ function drawVerdict() {
   const silent = !answering || (status && now() - heardAt > SILENT_S + 20), age = (status?.age_s ?? 0) + now() - heardAt;
   if (!status && !silent) return;
   const old = silent || age > Math.max(status.old_after_s, SILENT_S);
-  const lastly = status ? `${duration(age)} ago it said: ${status.verdict.headline}.` : "";
+  const lastly = status ? `The last picture is from ${duration(age)} ago. Then: ${status.verdict.headline}.` : "";
   const verdict = !old ? status.verdict : { level: "bad", headline: silent ? "framedrift does not answer" : "No recent picture", advice: lastly };
   document.body.classList.toggle("old", old);
   $("age").textContent = !status ? "No answer" : old ? `Old: this is from ${duration(age)} ago` : `As of ${duration(age)} ago`;
   $("verdict").className = `verdict ${verdict.level}`;
-  for (const part of ["headline", "advice"]) if ($(part).textContent !== verdict[part]) $(part).textContent = verdict[part];
+  if (JSON.stringify(verdict) === verdictShown) return;
+  verdictShown = JSON.stringify(verdict);
+  $("headline").textContent = verdict.headline;
+  $("advice").replaceChildren(...verdict.advice.split("`").map((part, index) => element(index % 2 ? "code" : "span", {}, part)));
 }
 
 async function show(image, reply) {
