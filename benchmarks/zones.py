@@ -62,7 +62,7 @@ def main(folder: Path, video: Path | None) -> None:
             camera = SimulatedCamera(size, wide_deg=100)
             for index, (file, picture) in enumerate(pictures):
                 camera.world, share = cv2.resize(picture, camera.world_size), index / (len(pictures) - 1)
-                aim = camera.turn(0.6 * reach_px * share, -0.3 * reach_px * share)  # the lens magnifies its middle
+                aim = camera.turn(0.66 * reach_px * share, -0.33 * reach_px * share)  # the lens magnifies its middle
                 (Path(scratch) / name / Path(file).name).write_bytes(as_jpeg(camera.shoot(Conditions(aim, grain=0))))
         still = _greenness(Path(scratch) / "still", settings, "gcc")
         errors = {

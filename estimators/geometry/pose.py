@@ -16,6 +16,7 @@ BOUND_PER_DEVIATION = 2.0
 on the simulator, and checked on other scenes and on real cameras."""
 _CURVATURE = 0.5
 """Moving a pose to another lens is linear. It errs by this share of the move, for each unit of change in `k1`."""
+_NEARLY_AS_SURE = 1.5
 _SHIFTS = np.diag([1.0, 1, 0, 0, 0, 0, 0, 0]) / 2
 
 
@@ -80,6 +81,13 @@ class Pose(NamedTuple):
         here, there = self.warp, other.through(self.warp.lens).warp
         rezoomed = scaling(there.target_zoom / here.target_zoom) @ there.matrix
         return motion_of(inverse(here.matrix) @ rezoomed @ scaling(here.source_zoom / there.source_zoom))
+
+    def averaged(self, error: float, other: Pose, other_error: float) -> Pose:
+        """With another that is nearly as sure. Their errors may be partly the same, so the covariance stays."""
+        if not other_error < _NEARLY_AS_SURE * error:
+            return self
+        share = error**2 / (error**2 + other_error**2)
+        return self._replace(warp=self.warp.stepped(share * self.step_to(other)))
 
     def errors_at(self, points: Array) -> Array:
         """What each source point's error stays within 19 times in 20."""

@@ -283,7 +283,7 @@ class Registrar(NamedTuple):
         return TileSupport(fitted, tiles, inliers, surfaces.textured, correlations, evidence, other)
 
     def polished(self, coarse: Registration, fine: Registration | None = None) -> Registration:
-        """Hand the tiles' answer to the landmarks, and keep theirs if it is sharper and tells the same story."""
+        """Hand the tiles' answer to the landmarks, and take in theirs if it tells the same story."""
         size, fine = self.anchor.view.size, fine or self.by_landmarks(coarse.pose.warp)
         if fine is None or coarse.tiles is None:
             return coarse
@@ -291,4 +291,5 @@ class Registrar(NamedTuple):
         apart = fine.pose.warp.distance(coarse.pose.warp, coarse.tiles.tiles.points)
         if apart > 2 * sum(errors) + 2 / px_per_unit(coarse.tiles.tiles.size):
             return coarse
-        return coarse._replace(pose=(fine if errors[1] < errors[0] else coarse).pose, landmarks=fine.landmarks)
+        surer, other = (fine, coarse) if errors[1] < errors[0] else (coarse, fine)
+        return coarse._replace(pose=surer.pose.averaged(min(errors), other.pose, max(errors)), landmarks=fine.landmarks)

@@ -14,7 +14,7 @@ from framedrift.estimators.tracking.estimate import AnchorChange, Estimate
 from framedrift.estimators.tracking.job import Job
 from framedrift.estimators.tracking.states import Track, Tracking
 
-_ANCHORS_MET, _AS_SURE = 3, 1.5
+_ANCHORS_MET = 3
 _TELLING_MOVE_PX = 1.5
 """Of the thumbnail. Once the scene has moved this far, whatever has stayed put is on the sensor."""
 _MASK_CHANGE_SHARE = 0.002
@@ -115,7 +115,7 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None
     if job.continuous and not (added or chosen.registration.landmarks):
         chosen = _by_coarse_landmarks(job, chosen)
-    chosen = chosen if job.continuous else _averaged(chosen, measurements)
+    chosen = _averaged(job, chosen, measurements)
     fresh = (*_AUDITED, "inlier_ratio") if routine else _AUDITED
     track, estimate = following.conclude(job, track._replace(audit=audit), chosen, fresh)
     if added:
@@ -123,12 +123,11 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate
 
 
-def _averaged(chosen: Measurement, measurements: list[Measurement]) -> Measurement:
-    """With the anchors that are about as sure, since each was taken in a light of its own. The bound stays."""
-    pose, variance = chosen.pose, chosen.error**2
-    for other in measurements:
-        if other.anchor.id != chosen.anchor.id and (others := other.error**2) < _AS_SURE**2 * variance:
-            pose = pose._replace(warp=pose.warp.stepped(variance / (variance + others) * pose.step_to(other.pose)))
+def _averaged(job: Job, chosen: Measurement, measurements: list[Measurement]) -> Measurement:
+    """A single picture is placed by all its anchors, since each has seen the scene in a light of its own."""
+    pose, error = chosen.pose, chosen.error
+    for other in () if job.continuous else measurements:
+        pose = pose if other.anchor.id == chosen.anchor.id else pose.averaged(error, other.pose, other.error)
     return chosen._replace(pose=pose)
 
 
@@ -161,7 +160,7 @@ def _keep_if_wanted(job: Job, chosen: Measurement, measurements: list[Measuremen
     if reason is None or futile or not job.frame.fit_to_anchor or not job.buckets.take("addition"):
         return None
     best = chosen if chosen.registration.doubt else min([chosen, *measurements], key=lambda each: each.error)
-    return job.add_anchor(job.view, reason, best.pose, best.error, chosen).id
+    return job.add_anchor(job.view, reason, _averaged(job, best, measurements).pose, best.error, chosen).id
 
 
 def _taken_over(job: Job, track: Track, chosen: Measurement, added_id: int) -> Track:
