@@ -18,6 +18,8 @@ from framedrift.estimators.settings import LandmarkSettings
 FIRST_VARIANCE, MAX_VARIANCE = 0.01, 1.0
 """Of a cell's residual, in squared pixels: before anything is known, and for what never holds still."""
 _CALM_VARIANCE = 0.002
+_FAINT_LEVELS, _FAINT_SHARE = 6, 0.3
+"""The contrast at which a landmark counts half: in grey levels, or of the boldest in a dim picture."""
 _MOST_CROWDING = 6
 """When masks leave little of the picture, its landmarks stand up to this many times closer."""
 
@@ -26,6 +28,8 @@ class Landmarks(NamedTuple):
     patches: Patches
     cells: Array
     """Each one's cell in the grid of variances."""
+    boldness: Array
+    """From 0 to 1. A starved codec does not move faint patches with the camera, so they prove little."""
     coarse: bool
     """Cut from the small picture, they reach further and see through grain, but are less precise."""
 
@@ -95,7 +99,9 @@ def find(view: Pyramid, usable: Array, options: LandmarkSettings, *, coarse: boo
     if len(origins) < options.min_agreeing:
         return None
     found = patches.cut(plane, origins)
-    return Landmarks(found, cell_of(found.points, view.size, grid(view.size, options.count)), coarse)
+    faint = min(_FAINT_LEVELS * PATCH_PX, _FAINT_SHARE * np.quantile(found.contrasts, 0.9))
+    boldness = 1 / (1 + (faint / found.contrasts) ** 4)
+    return Landmarks(found, cell_of(found.points, view.size, grid(view.size, options.count)), boldness, coarse)
 
 
 def firmness_around(points: Array, variances: Array, size: Size, count: int) -> Array:

@@ -21,8 +21,8 @@ _WIDEST_RAY = 0.2
 """The least depth of a ray that still shows scene. Beyond it lies a fisheye's black rim."""
 _HOPELESS = 0.01, 0.03
 """Misfits, in units, of the best homography for the whole view."""
-_BOLD = 0.15
-"""Of the contrast of its bolder landmarks. Fainter ones are taken for sky."""
+_LEAST_BOLDNESS = 0.03
+"""Fainter landmarks are taken for sky."""
 _NOWHERE = np.empty((0, 3))
 
 
@@ -61,8 +61,7 @@ class Solution:
         given_up = np.interp(_worst(lengths(project(whole, here) - there)), _HOPELESS, (0, 1))
         if not (given_up and reference and reference.landmarks):
             return np.asarray(whole)
-        marks = reference.landmarks.patches
-        detail = marks.points[marks.contrasts > _BOLD * np.quantile(marks.contrasts, 0.8)]
+        detail = reference.landmarks.patches.points[reference.landmarks.boldness > _LEAST_BOLDNESS]
         seen = self.pose.warp(detail)
         inside = (np.abs(seen) < corners(frame_size)[2]).all(1)
         part = cv2.findHomography(seen[inside], detail[inside])[0] if inside.sum() > len(here) else None

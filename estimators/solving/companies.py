@@ -123,7 +123,7 @@ class _Window:
         """The variances under the best few companies that differ, each of which moves as one precise landmark does."""
         whitening = self._support.landmarks.patches.whitening.astype(np.float32)
         breadth = np.abs(whitening[:, 0, 0] * whitening[:, 1, 1] - whitening[:, 0, 1] * whitening[:, 1, 0])
-        precise = np.argsort(-self._presence * breadth / np.sqrt(self._noise))[
+        precise = np.argsort(-self._presence * self._support.landmarks.boldness * breadth / np.sqrt(self._noise))[
             : np.count_nonzero(self._presence) * 2 // 3
         ]
         seeds = precise[np.argsort(-self._support.firmness[precise])][

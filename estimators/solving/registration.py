@@ -29,6 +29,8 @@ _CROSSED_PX = 0.004
 INLIER_PX2 = 0.5
 LOOSE_ERROR = 0.02
 """A match with a larger corner error, in units, is worth trying to better."""
+_BOLD, _BOLD_SHARE = 0.8, 0.05
+"""With fewer of the bold landmarks in place, the rest may be only blocks that a codec has not bothered to move."""
 _LANDMARK_SCALES_PX = 1, 0.3, 0.1
 _BIAS_PER_MISMATCH = 2
 """Another light shifts all patches alike, which their scatter does not show."""
@@ -165,7 +167,7 @@ class Registrar(NamedTuple):
             matched, squares = visible & (sample.correlations > options.min_correlation), sample.correlations**2
             if np.count_nonzero(matched) < options.min_agreeing:
                 return None
-            weights = matched * firm * squares / (1.02 - squares)
+            weights = matched * firm * landmarks.boldness * squares / (1.02 - squares)
             found = Correspondences(marks.points, marks.whitening, sample.shifts_px, weights, marks.px_per_unit)
             fitted = fit(guess, found, _LANDMARK_SCALES_PX, self.prior, jacobian_px)
             if fitted is None or not fitted.pose.warp.lens.plausible:
@@ -178,7 +180,10 @@ class Registrar(NamedTuple):
         else:
             return None
         inliers = matched & (fitted.squared_px < INLIER_PX2)
-        if (count := np.count_nonzero(inliers)) < options.min_agreeing:
+        count, bold = np.count_nonzero(inliers), landmarks.boldness > _BOLD
+        if count < options.min_agreeing or np.count_nonzero(inliers & bold) < _BOLD_SHARE * np.count_nonzero(
+            visible & bold
+        ):
             return None
         mismatch = 1 - float(sample.correlations.dot(inliers)) / count
         ratios = count / np.count_nonzero(visible), float(firm.dot(inliers) / firm.dot(visible))
