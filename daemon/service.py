@@ -49,6 +49,7 @@ class Service:
         self._offset_s: float | None = None
         self._present: Frame | None = None
         self._password: str | None = None
+        self._all_outputs: list[Output] = []
         self.reload_succeeded = True
 
     def stop(self, *_: object) -> None:
@@ -80,7 +81,7 @@ class Service:
             for line in masks_in_words(self.camera.zones):
                 log.info("%s", line)
             source = self._source or self._open(site.source, site)
-            self.feed = Feed(source, site.source)
+            self.feed = Feed(source, site.source, exact=self._wants_pixels)
             stack.callback(lambda: self.feed.close())
             self._listener = stack.enter_context(closing(control.Listener(folder, Owner(site.site, site.camera))))
             self._all_outputs = outputs = [
@@ -91,7 +92,7 @@ class Service:
             ]
             self._systemd.say("READY=1")
             if site.ensemble.enabled:
-                self.network.load()
+                self.network.prepare()
             for _ in self.pipeline.pump(self._frames(), outputs):
                 pass
 
@@ -114,6 +115,11 @@ class Service:
         if self.mqtt:
             yield self.mqtt
         yield RectifiedArchive()
+
+    def _wants_pixels(self) -> bool:
+        site = self.camera.site
+        saved_often = site.rectified.folder is not None and site.rectified.interval_s < 30
+        return saved_often or site.zones.needs_every_frame or any(each.shows_pictures for each in self._all_outputs)
 
     def _health(self) -> Health:
         feed, mqtt = self.feed, self.mqtt
@@ -197,5 +203,5 @@ class Service:
             if source:
                 self.feed.close()
                 self._present = None
-                self.feed, self._offset_s = Feed(source, site.source, self.feed.dropped), None
+                self.feed, self._offset_s = Feed(source, site.source, self.feed.dropped, self._wants_pixels), None
         self._systemd.say("READY=1")

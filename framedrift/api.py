@@ -15,13 +15,12 @@ from typing import Any, get_args
 import cv2
 import numpy as np
 
-from framedrift.daemon.analysis import footage_camera
+from framedrift.daemon.analysis import footage_camera, footage_for
 from framedrift.daemon.config.loading import load_for_footage
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
 from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.sources.frame import Frame, size_problem
-from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.sources.pictures import eight_bit, read_picture
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array
@@ -137,7 +136,7 @@ def analyze(source: PathLike, config: Config = None, *, state: PathLike | None =
     """The results for a video file or a folder of pictures, one for each frame, as `framedrift analyze` prints them."""
     folder = None if state is None else Path(state)
     site = _site(config, state_dir=folder)
-    footage = open_footage(Path(source), site.source)
+    footage = footage_for(Path(source), site)
 
     def results() -> Iterator[dict[str, Any]]:
         with footage_camera(site, folder) as camera:

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from functools import cached_property
+from importlib.metadata import distributions
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,16 @@ class OnnxModel:
     def _failed(self, error: Exception) -> None:
         self.provider, self.failure = None, f"cannot use the model {self.path}: {' '.join(str(error).split())}"
         log.warning("%s; going on without the network", self.failure)
+
+    def prepare(self) -> None:
+        """For a daemon. A GPU may take minutes to get ready. The CPU takes a moment, and 35 MB, so it waits.
+
+        A user's own model is tried at once.
+        """
+        if next(iter(distributions(name="onnxruntime-gpu")), None) or self.path != SHIPPED:
+            self.load()
+        else:
+            self.provider = _PREFERRED[-1]
 
     def load(self) -> bool:
         return self._session is not None

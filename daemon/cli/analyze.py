@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from framedrift.daemon.analysis import footage_camera
+from framedrift.daemon.analysis import footage_camera, footage_for
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.config.loading import load_for_footage, without_unset
@@ -24,7 +24,6 @@ from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, StatsCsv, Ta
 from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.folder import Folder
-from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.sources.video import Video
 from framedrift.daemon.system.errors import UserError
@@ -166,7 +165,10 @@ def _video(path: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> 
 def analyze(options: Options) -> None:
     options.check()
     site = options.site()
-    footage, summary = open_footage(options.source, site.source), Summary(site.tracking.tolerance_px)
+    footage, summary = (
+        footage_for(options.source, site, exact=bool(options.rectified)),
+        Summary(site.tracking.tolerance_px),
+    )
     with footage_camera(site, options.state) as camera, ExitStack() as stack:
         if options.stats and not camera.zones:
             raise UserError("--stats needs zones: name them under `zones` in a file, and give that with --config")

@@ -231,6 +231,11 @@ class Zones(Section):
     )
     stats_interval_s: float = key(60, "On video, the time between measurements of the zones' colour.", 0, 1e7)
 
+    @property
+    def needs_every_frame(self) -> bool:
+        """Whether colours are wanted more often than keyframes may come."""
+        return self.stats_interval_s < 30
+
 
 class Rectified(Section):
     folder: Path | None = key(None, "Where the daemon saves rectified pictures. Unset: it saves none.")

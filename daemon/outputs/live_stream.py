@@ -26,8 +26,12 @@ class LiveStream(Output):
         self._drawn: tuple[Result | None, bytes] = None, b""
         self._viewers, self._open = 0, True
 
+    @property
+    def shows_pictures(self) -> bool:
+        return self._viewers > 0
+
     def result(self, result: Result) -> None:
-        if self._viewers and not result.frame.late:
+        if self._viewers and result.frame.intact and not result.frame.late:
             with self._arrived:
                 self._newest = result
                 self._arrived.notify_all()

@@ -42,6 +42,11 @@ StateReader = Callable[[], CameraState]
 class Output:
     """Somewhere that results go. Each overrides what it needs."""
 
+    @property
+    def shows_pictures(self) -> bool:
+        """Whether someone is looking at the frames just now. It is read from the source's thread."""
+        return False
+
     def result(self, result: Result) -> None:
         """Once for each frame, and now and then while none come."""
 

@@ -32,7 +32,7 @@ class RectifiedArchive(Output):
         site, frame = result.site, result.frame
         options, prefix = site.rectified, f"rectified_{site.site}_{site.camera}_"
         due = frame.file or frame.clock_s - self._saved_at_s >= options.interval_s
-        if not options.folder or result.estimate.reason or not due:
+        if not options.folder or result.estimate.reason or not (due and frame.intact):
             return
         self._saved_at_s, index = frame.clock_s, options.folder / _INDEX.format(site.site, site.camera)
         stamp = f"{frame.time:%Y-%m-%dT%H%M%S}Z" if frame.time else "untimed"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import hmac
+import math
 import re
 import time
 from collections import deque
@@ -40,6 +41,7 @@ _SAFETY = {
     "Cross-Origin-Resource-Policy": "same-origin",
 }
 _PREVIEW_PX = {"preview": 1280, "small": 400}
+_LOOKING_S = 15
 _TRAIL_POINTS = 360
 _LONGEST_TRAIL_STEP_S = 240
 
@@ -64,6 +66,8 @@ class CameraPage(Output):
         self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s, self._heard_at_s = 0.5, time.monotonic()
+        self._pictured: Result | None = None
+        self._asked_at_s = -math.inf
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
         self._stream = LiveStream()
         self._server = Server(options.listen, "web.listen", self._respond)
@@ -71,11 +75,16 @@ class CameraPage(Output):
     def reloaded(self) -> None:
         self._password = self._options.secret()
 
+    @property
+    def shows_pictures(self) -> bool:
+        return self._stream.shows_pictures or time.monotonic() - self._asked_at_s < _LOOKING_S
+
     def result(self, result: Result) -> None:
         """Keeps the recent drift: finely at first, and more coarsely until it spans a day."""
         self._stream.result(result)
         if not result.frame.late:
             self._heard_at_s = time.monotonic()
+            self._pictured = result if result.frame.intact else self._pictured
         clock_s, drift = result.when_s if result.frame.file else result.frame.clock_s, result.estimate.drift
         if not result.frame.late and (not self._trail or abs(clock_s - self._trail[-1][0]) >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
@@ -122,6 +131,9 @@ class CameraPage(Output):
 
     def _picture(self, name: str) -> Reply:
         settings, epoch, latest, *_ = self._camera()
+        self._asked_at_s, kept = time.monotonic(), self._pictured
+        if latest and kept and not latest.frame.intact and kept.fields["reference_id"] == latest.fields["reference_id"]:
+            latest = kept  # the last keyframe, until the decoder takes care over every frame
         view: Pyramid | None = latest.frame.view if latest else None
         picture = None
         if name == "rectified" and latest:
@@ -147,7 +159,8 @@ class CameraPage(Output):
 
     def _age_s(self, latest: Result) -> float:
         """A file is as old as its picture, however lately it was read."""
-        since_s = time.monotonic() - self._heard_at_s
+        present = self._camera().latest or latest
+        since_s = time.monotonic() - self._heard_at_s + max(0, present.frame.clock_s - latest.frame.clock_s)
         return round(max(since_s, time.time() - latest.when_s if latest.frame.file else 0), 1)
 
     def _status(self) -> dict[str, Any]:

@@ -17,6 +17,9 @@ from framedrift.estimators.image.pyramid import Pyramid
 
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
+_NO_LOOP_FILTER = {"skip_loop_filter": "nokey"}
+_UNFILTERED_GOP = range(15, 126)
+"""Frames between keyframes. With fewer there is little to save, and with more the damage builds up."""
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -59,23 +62,47 @@ def as_played(view: Pyramid, pixel_aspect: float, rotation_deg: int) -> Pyramid:
 
 
 class Decoder:
-    """A video stream's decoder: the named hardware one while it works, else software."""
+    """A video stream's decoder: the named hardware one while it works, else software.
+
+    Between keyframes it can leave out H.264's loop filter. That saves a quarter of the work, and barely moves the
+    tracker's answers, but leaves pixels that are not fit to keep or show. H.265 would save a tenth, and is left alone.
+    """
 
     def __init__(self, stream: av.VideoStream, hardware: str | None = None) -> None:
-        self._software = self._context = stream.codec_context
-        self._software.thread_count = 1  # more threads cost more energy, and deadlock on H.265 in av 14
+        self._given = self._software = self._context = stream.codec_context
+        self._given.thread_count = 1  # more threads cost more energy, and deadlock on H.265 in av 14
+        self._filtering, self._since_keyframe = True, 0
+        self._switchable = self._given.name == "h264" and bool(self._given.extradata) and not hardware
         if hardware:
             try:
-                context = cast(av.VideoCodecContext, av.CodecContext.create(hardware, "r"))
-                context.extradata = self._software.extradata
-                context.width, context.height = self._software.width, self._software.height
-                context.open()
-                self._context = context
+                self._context = self._another(hardware, {})
             except (av.FFmpegError, ValueError) as error:
                 log.warning("cannot use the decoder %s (%s); decoding in software", hardware, cause(error))
+        elif self._switchable and stream.container.format.name == "rtsp":  # the given one would never free its pictures
+            self._software = self._context = self._another("h264", {})
 
-    def decode(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
-        """None if the packet is damaged."""
+    def _another(self, name: str, options: dict[str, str]) -> av.VideoCodecContext:
+        context = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+        context.extradata, context.options, context.thread_count = self._given.extradata, options, 1
+        context.width, context.height = self._given.width, self._given.height
+        context.open()
+        return context
+
+    def _choose(self, *, exact: bool) -> None:
+        """At a keyframe. Without B-frames nothing is held back there, so another context can take over."""
+        filtering = exact or self._since_keyframe not in _UNFILTERED_GOP
+        if self._switchable and filtering != self._filtering and not self._context.has_b_frames:
+            self._filtering = filtering
+            self._software = self._context = self._another("h264", {} if filtering else _NO_LOOP_FILTER)
+
+    def is_exact(self, picture: av.VideoFrame) -> bool:
+        return self._filtering or bool(picture.key_frame)
+
+    def decode(self, packet: av.Packet, *, exact: bool = True) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
+        """None if the packet is damaged. A change of `exact` takes effect at the next keyframe."""
+        if packet.is_keyframe:
+            self._choose(exact=exact)
+        self._since_keyframe = 1 if packet.is_keyframe else self._since_keyframe + 1
         try:
             return self._context.decode(packet)
         except av.FFmpegError as error:

@@ -6,6 +6,7 @@ import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.frame import Frame, Link, LiveSource, Refused, SourceError
@@ -23,7 +24,14 @@ _MAX_STUCK_THREADS = 3
 class Feed:
     """Holds the newest frame for the work loop, and knows when frames have stopped."""
 
-    def __init__(self, source: LiveSource, options: Source | None = None, dropped: Counter[str] | None = None) -> None:
+    def __init__(
+        self,
+        source: LiveSource,
+        options: Source | None = None,
+        dropped: Counter[str] | None = None,
+        exact: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._exact = exact
         self.source, self._least_gap_s = source, 1 / options.max_fps if options and options.max_fps else 0.0
         self._freezes = FreezeDetector(options.frozen_after_s if options else None)
         self.dropped = Counter(dict.fromkeys(("behind", "max_fps"), 0)) if dropped is None else dropped
@@ -36,7 +44,7 @@ class Feed:
         self._start()
 
     def _start(self) -> None:
-        self.link, self._resting = Link(), False
+        self.link, self._resting = Link(self._exact), False
         self._thread = threading.Thread(target=self._run, args=(self.link,), name="source", daemon=True)
         self._thread.start()
 

@@ -17,8 +17,10 @@ from framedrift.daemon.sources.frame import Frame, size_problem
 from framedrift.daemon.sources.listing import THUMBNAILS, Listing, shown
 from framedrift.daemon.sources.pictures import Header, Unreadable, decode, read_bytes, read_header
 from framedrift.daemon.sources.staleness import FreezeDetector
+from framedrift.daemon.system.cores import mapped
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log
+from framedrift.estimators.image import overlays
 
 _LEAST_STEP_S = 60.0
 _UNTIMED_STEP_S = 3600.0
@@ -110,6 +112,7 @@ class Folder:
     """Every picture in a folder, once."""
 
     fps = 10.0
+    on_all_cores = False
 
     def __init__(self, root: Path, options: Source) -> None:
         self._folder = folder = PictureFolder(root, options)
@@ -132,10 +135,16 @@ class Folder:
         """Keep no more than `most` pictures, evenly spaced."""
         self.pictures = self.pictures[:: -(-self.count // most)]
 
+    def _prepared(self, picture: Picture) -> tuple[Frame, Unreadable | None]:
+        """Read, and with what the tracker derives from every picture."""
+        frame, failure = self._folder.read(picture)
+        _ = frame.view and (frame.view.thumbnail, frame.view.swatch, frame.view.derived(overlays.captions))
+        return frame, failure
+
     def __iter__(self) -> Iterator[Frame]:
         freezes = FreezeDetector(self._frozen_after_s)
-        for picture in self.pictures:
-            frame, failure = self._folder.read(picture)
+        read = mapped(self._prepared, self.pictures) if self.on_all_cores else map(self._folder.read, self.pictures)
+        for picture, (frame, failure) in zip(self.pictures, read, strict=True):
             if failure:
                 log.warning("%s: %s", frame.file, failure)
             yield freezes.checked(self._folder.clocked(frame, picture.moment))

@@ -32,7 +32,7 @@ class Frame:
     failure: str | None = None
     """Why no frames are coming, if the source has said. It holds no password."""
     intact: bool = True
-    """False after lost packets, when the picture may be smeared. It is measured, but not kept as an anchor."""
+    """False after lost packets or a decoder's short cut. Its pose is measured, but its pixels are not kept."""
     encoded: bytes | None = field(default=None, repr=False)
     """The picture's file, if it came as one."""
     converting_s: float = 0.0
@@ -84,8 +84,9 @@ class Untrusted(SourceError):
 class Link:
     """What a source's thread shares with the daemon."""
 
-    def __init__(self) -> None:
-        self.stop = Event()
+    def __init__(self, exact: Callable[[], bool] = lambda: True) -> None:
+        """`exact` says whether the pixels of every frame are wanted just now."""
+        self.stop, self.exact = Event(), exact
         self.heard_at_s = monotonic()
         self.keyframes_only = False
 

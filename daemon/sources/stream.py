@@ -124,7 +124,11 @@ class Stream:
             if not in_sequence or not packet.size:
                 continue
             wall_offset_s = _wall_offset_s(packet, tick_s) or wall_offset_s
-            pictures = decoder.drain(packet) if link.keyframes_only else decoder.decode(packet)
+            pictures = (
+                decoder.drain(packet)
+                if link.keyframes_only
+                else decoder.decode(packet, exact=packet.is_keyframe and link.exact())
+            )
             now_s = time.monotonic()
             if packet.pts is not None:
                 self._throttle.spent(now_s - link.heard_at_s, packet.pts * tick_s, now_s)
@@ -136,6 +140,7 @@ class Stream:
                 pts = pts if pts is not None and stamps.believes(pts, now_s) else None
                 keyframe = bool(picture.key_frame)
                 intact = continuity.intact(pts, keyframe, picture.is_corrupt or packet.is_corrupt)
+                intact &= decoder.is_exact(picture)
                 when, whose = time.time(), "arrival"
                 if pts is not None and wall_offset_s and abs(pts + wall_offset_s - when) < _MAX_CLOCK_GAP_S:
                     when, whose = pts + wall_offset_s, "camera"

@@ -13,6 +13,7 @@ import av
 from framedrift.daemon.sources.decoding import Decoder, as_played, open_input, view_of
 from framedrift.daemon.sources.frame import Frame, Link, SourceError
 from framedrift.daemon.sources.staleness import FreezeDetector
+from framedrift.daemon.system.cores import ahead
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.logs import log
 
@@ -26,6 +27,9 @@ class Video:
     """Every frame of a file, in order."""
 
     order: str | None = None
+    on_all_cores = False
+    exact = True
+    """Whether the pixels of every frame are wanted, or only its pose."""
 
     def __init__(self, path: Path, frozen_after_s: float | None = None) -> None:
         self._path, self._frozen_after_s = path, frozen_after_s
@@ -49,21 +53,25 @@ class Video:
             raise UserError(f"{self._path} is not a video")
         return container
 
-    def _pictures(self) -> Iterator[av.VideoFrame | None]:
+    def _pictures(self) -> Iterator[tuple[av.VideoFrame | None, bool]]:
+        """Each with whether it is exact."""
         with self._open() as container:
             stream = container.streams.video[0]
             decoder = Decoder(stream)
             try:
                 for packet in container.demux(stream):
-                    pictures = decoder.decode(packet)
-                    yield from [None] if pictures is None else pictures
+                    pictures = decoder.decode(packet, exact=self.exact)
+                    yield from (
+                        [(None, True)] if pictures is None else [(each, decoder.is_exact(each)) for each in pictures]
+                    )
             except av.FFmpegError as error:
                 log.warning("%s ends early: %s", self._path, cause(error))
 
     def __iter__(self) -> Iterator[Frame]:
         clock_s, first_s, last_pts, sound = 0.0, None, None, False
+        rotation_deg = 0
         freezes = FreezeDetector(self._frozen_after_s)
-        for index, picture in enumerate(self._pictures()):
+        for index, (picture, exact) in enumerate(ahead(self._pictures()) if self.on_all_cores else self._pictures()):
             pts = None
             if picture is not None and picture.time is not None:
                 first_s = picture.time if first_s is None else first_s
@@ -73,12 +81,12 @@ class Video:
             if picture is None or picture.is_corrupt:
                 yield Frame(None, clock_s, pts=pts, problem="damaged_frame")
                 continue
-            sound = True
+            sound, rotation_deg = True, rotation_deg if sound else picture.rotation
             try:
-                view = as_played(view_of(picture), self._pixel_aspect, picture.rotation)
+                view = as_played(view_of(picture), self._pixel_aspect, rotation_deg)
             except SourceError as error:
                 raise UserError(f"cannot use {self._path}: {error}") from None
-            yield freezes.checked(Frame(view, clock_s, pts=pts, keyframe=bool(picture.key_frame)))
+            yield freezes.checked(Frame(view, clock_s, pts=pts, intact=exact, keyframe=bool(picture.key_frame)))
         if not sound:
             raise UserError(f"{self._path} is not a video that can be read: no frame could be decoded")
 

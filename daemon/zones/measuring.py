@@ -136,7 +136,7 @@ class ZoneMeter:
             return {name: {} for name in FIELDS}
         warp, single = estimate.warp, frame.encoded is not None or frame.file is not None
         here, stats = warp.from_reference(self._vertices), None
-        stats_due = single or frame.clock_s - self._measured_at_s >= self._interval_s
+        stats_due = frame.intact and (single or frame.clock_s - self._measured_at_s >= self._interval_s)
         checked_at_s, checked = self._checked
         if stats_due or frame.clock_s - checked_at_s > _RECHECK_S or np.abs(here - checked).max() > _RECHECK_PX:
             shown = cv2.bitwise_not(overlays())
@@ -146,7 +146,7 @@ class ZoneMeter:
                 )
                 patch.of(shown)[patch.mask > 0] = 0
             self._checked, self._in_view = (frame.clock_s, here), self._shares(warp, shown)
-            if stats_due and frame.intact:
+            if stats_due:
                 picture = frame.view.colour(frame.view.luma_size)
                 stats, self._measured_at_s = (
                     self._stats(picture, warp, shown, "infrared" in estimate.flags),

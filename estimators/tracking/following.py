@@ -211,7 +211,7 @@ def _fast_until_s(job: Job, track: Track, measured: Measurement, estimate: Estim
         return -math.inf
     sure = found.coarse or track.audit.bend or track.audit_at_s == math.inf or track.history.all_rigid
     interval_s = job.settings.landmarks.reading_interval_s
-    return min(track.audit_at_s, job.clock_s + interval_s, math.inf if sure else track.look_at_s)
+    return min(job.clock_s + interval_s, math.inf if sure else track.look_at_s)
 
 
 def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ...] = ()) -> tuple[Track, Estimate]:

@@ -80,7 +80,10 @@ def _track_for(job: Job, track: Track | None, measured: Measurement) -> Track:
 
 def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
     """`found` is tied to the reference. Provisional anchors that `also` matched the frame are tied in by it."""
-    routine, before = track is None or job.clock_s >= track.audit_at_s, job.map.anchor(job.map.active_id)
+    routine, before = (
+        track is None or track.audit_due(job.clock_s, intact=job.intact),
+        job.map.anchor(job.map.active_id),
+    )
     if routine and found.registration.tiles is None:
         found = relocalisation.challenged(job, found, None)
     track = _track_for(job, track, found)
@@ -103,6 +106,8 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
         track = track._replace(audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s)
     else:
         audit = audit._replace(inlier_ratio=None if audit.light_change else track.audit.inlier_ratio)
+    if not job.intact:  # the next frame that is may be wanted as an anchor
+        track = track._replace(audit_at_s=min(track.audit_at_s, job.clock_s))
     sound = job.intact and job.policy.sure_enough(chosen, audit)
     sound = sound and not grading.flawed(
         grading.flags(audit, following.coverage(chosen, audit), job.settings.thresholds)

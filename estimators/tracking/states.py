@@ -18,6 +18,7 @@ from framedrift.estimators.tracking.fast_update import FastUpdate
 from framedrift.estimators.tracking.pacing import BackOff
 
 STILL = np.zeros(8)
+_KEYFRAME_WAIT_S = 10
 
 
 class Usual(NamedTuple):
@@ -51,6 +52,10 @@ class Track(NamedTuple):
     """The motions that fast updates have found since the full one."""
     velocity: Array = STILL
     fast_frames: int = 0
+
+    def audit_due(self, clock_s: float, *, intact: bool) -> bool:
+        """It waits a while for a frame that could become an anchor."""
+        return clock_s >= self.audit_at_s + (0 if intact else _KEYFRAME_WAIT_S)
 
     @property
     def predicted(self) -> RayWarp:

@@ -113,7 +113,12 @@ class TrackingLoop:
         ):
             shaped = view.stretched(anchors[0].view.size)
         continuous = clock_s - before_s < self._settings.tracking.max_gap_s
-        if continuous and isinstance(state, Tracking) and (fast := following.fast_update(state.track, shaped, clock_s)):
+        track = state.track if continuous and isinstance(state, Tracking) else None
+        if (
+            fast := track
+            and not track.audit_due(clock_s, intact=intact)
+            and following.fast_update(track, shaped, clock_s)
+        ):
             return Step(fast[1], Snapshot(Tracking(fast[0]), map_, buckets, clock_s, aged_at_s, network_runs))
         job = self.job(
             view, clock_s, map_.aged(clock_s - aged_at_s) if math.isfinite(aged_at_s) else map_, intact=intact

@@ -92,13 +92,16 @@ def _keep_tracking(job: Job, state: Tracking) -> Outcome:
         return _search(job, Lost("no_match", track), state, [])
     track = track._replace(audit=track.audit._replace(bend=0.0))
     if following.has_slipped(job, track, followed) and job.buckets.take("surprise"):
-        track = track._replace(audit_at_s=job.clock_s)
-    audit, due = track.audit, job.clock_s >= track.audit_at_s
+        track = track._replace(audit_at_s=-math.inf)
+    audit, due = track.audit, track.audit_due(job.clock_s, intact=job.intact)
     if not (due or (audit.dirty_lens and followed.inlier_ratio > _DRYING * audit.landmark_ratio)):
         track, measured = following.on_firm_ground(job, track, anchor, followed)
         patience = _WHILE_TURNING if following.is_turning(track, job.view) else 1
-        if not (job.policy.left_behind(measured, patience) and job.buckets.take("outgrow")):
-            if track.history.all_rigid and job.intact and not followed.coarse:
+        outgrown = job.policy.left_behind(measured, patience) and job.buckets.take("outgrow")
+        if outgrown and not job.intact:
+            track = track._replace(audit_at_s=min(track.audit_at_s, job.clock_s))
+        if not (outgrown and job.intact):
+            if track.history.all_rigid and not followed.coarse:
                 job.learn_lens(measured.registration)
             track, estimate = following.conclude(job, track, measured)
             return _placed(job, Tracking(track), estimate)

@@ -1,0 +1,41 @@
+"""Spreading an archive's work over the cores, in a way that changes no result. The daemon keeps to one."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice, repeat
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+_MOST_WORKERS = 4
+"""Each holds a picture in memory, and more would only wait for the tracker."""
+
+
+def _spare() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(count - 1, _MOST_WORKERS)
+
+
+def mapped(work: Callable[[A], B], items: Iterable[A], most_workers: int = _MOST_WORKERS) -> Generator[B, None, None]:
+    """`map`, worked out a little ahead on the spare cores."""
+    if not (workers := min(_spare(), most_workers)):
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        futures = (pool.submit(work, item) for item in items)
+        waiting: deque[Future[B]] = deque(islice(futures, workers + 1))
+        while waiting:
+            waiting.extend(islice(futures, 1))
+            yield waiting.popleft().result()
+
+
+def ahead(items: Iterator[A]) -> Iterator[A]:
+    """The same items, none of them false, drawn a little ahead by a spare core."""
+    with closing(mapped(lambda _: next(items, None), repeat(0), 1)) as drawn:
+        while item := next(drawn):
+            yield item
