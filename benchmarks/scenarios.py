@@ -82,19 +82,29 @@ FIELD: dict[str, Callable[[SimulatedCamera, float], Conditions]] = {
 """Filmed through a wide lens, and scored at points."""
 
 
+COSTLY: dict[str, Callable[[SimulatedCamera, float], Conditions]] = {
+    "grainy-fog": lambda camera, t: replace(_calm(camera, t), fog=1.3 * (t > 0.05), grain=8 if t > 0.05 else 2),
+    "shaking": lambda camera, t: replace(_calm(camera, t), bend_px=4 * (t > 0.05)),
+    "fisheye": FIELD["creep-knock"],
+    "steady-wide": lambda camera, t: Conditions(camera.turn(math.sin(6 * t), math.cos(6 * t))),
+}
+"""For the benchmark of speed."""
+_FIELDS_OF_VIEW_DEG = dict.fromkeys([*FIELD, "steady-wide"], WIDE_DEG) | {"fisheye": 140}
+
+
 def camera_for(name: str, size: Size, seed: int, world: Array | None = None) -> SimulatedCamera:
-    return SimulatedCamera(size, seed, world, WIDE_DEG * (name in FIELD))
+    return SimulatedCamera(size, seed, world, _FIELDS_OF_VIEW_DEG.get(name, 0))
 
 
 def shots(name: str, camera: SimulatedCamera, count: int) -> Iterator[tuple[Array, Truth]]:
     """BGR frames with their truth."""
     grace = 0
     for index in range(count):
-        now = (SCENARIOS | FIELD)[name](camera, index / (count - 1))
+        now = (SCENARIOS | FIELD | COSTLY)[name](camera, index / (count - 1))
         visible = not now.covered and now.load < 1
         grace = max(0, grace - 1) if visible else FPS
         flag = "dirty_lens" if now.drops else "rolling_shutter" if now.bend_px else None
-        at_rest = partial(camera.at_rest, now.pose) if name in FIELD else None
+        at_rest = partial(camera.at_rest, now.pose) if name in _FIELDS_OF_VIEW_DEG else None
         yield camera.shoot(now), Truth(now.pose, visible, flag, bool(grace or flag), at_rest)
 
 

@@ -1,19 +1,21 @@
-"""Every speed figure as a ratio of processor times, in one run on one core. `--board` needs no test servers."""
+"""Every speed figure as a ratio, in one run, as the worst of several scenes. `--board` needs no test servers."""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import click
@@ -21,22 +23,22 @@ import cv2
 import numpy as np
 import requests
 
+import framedrift
 from benchmarks import rig
-from benchmarks.peers import Framedrift, LucasKanade, Method, Recipe, SiftMagsac
-from benchmarks.scenarios import FULL_HD, SCENARIOS, render, shots
+from benchmarks.peers import Framedrift, LucasKanade, Method
+from benchmarks.scenarios import COSTLY, FIELD, FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
-from framedrift.daemon.config.loading import load_for_footage
+from benchmarks.zones import plots
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.image.pyramid import Pyramid
-from framedrift.estimators.tracking.tracker import TrackingLoop
 from framedrift.models.runtime import OnnxModel
 
-Row = tuple[str, str, str, str]
-_LIVE_S = 12
+_LIVE_S = 15
+_CORES = sorted(os.sched_getaffinity(0))
 
 
 def _cpu_ms(work: Callable[[], object]) -> float:
@@ -55,37 +57,54 @@ def frame_ms(methods: list[Method], frames: Iterable[Frame]) -> Array:
     return np.array(rows)
 
 
-def _child(*arguments: object) -> tuple[float, float]:
-    """Processor seconds and peak megabytes of one command."""
-    process = subprocess.Popen(
-        [*rig.FRAMEDRIFT, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    peak_mb = 0.0
+class Row(NamedTuple):
+    what: str
+    ours: float
+    theirs: float | None = None
+    unit: str = "ms"
+    target: str = ""
+    faster: bool = False
+    """Whether the ratio is told as so many times faster."""
+    where: str = ""
+
+    @property
+    def cost(self) -> float:
+        return self.ours / (self.theirs or 1)
+
+    def cells(self) -> tuple[str, ...]:
+        against = f" against {self.theirs:.3g}" if self.theirs else ""
+        ratio = f"{1 / self.cost:.1f} times faster" if self.faster else f"{self.cost:.2f} times" * bool(self.theirs)
+        return self.what + self.where, f"{self.ours:.3g} {self.unit}{against}", ratio, self.target
+
+
+class Cost(NamedTuple):
+    processor_s: float
+    wall_s: float
+    peak_mb: float
+
+
+def _memory_mb(pid: int, field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0.0
+
+
+def _child(*arguments: object, cores: int = 1, command: Sequence[str] = rig.FRAMEDRIFT) -> Cost:
+    started_s, peak_mb = time.monotonic(), 0.0
+    pinned = ["taskset", "-c", ",".join(map(str, _CORES[-cores:])), *command, *map(str, arguments)]
+    process = subprocess.Popen(pinned, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:  # the kernel's own peak includes what was forked
-        found = [
-            line.split()[1]
-            for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            if line.startswith("VmHWM")
-        ]
-        peak_mb = int(found[0]) / 1024 if found else peak_mb
-        time.sleep(0.01)
+        peak_mb = _memory_mb(process.pid, "VmHWM") or peak_mb
+        time.sleep(0.02)
     process.returncode = ended[1]
     if process.returncode:
         raise RuntimeError(f"framedrift {arguments[0]} failed")
-    return ended[2].ru_utime + ended[2].ru_stime, peak_mb
-
-
-def _faster(what: str, ours: float, theirs: float, target: str, unit: str = "ms") -> Row:
-    return what, f"{ours:.3g} {unit} against {theirs:.3g}", f"{theirs / ours:.1f} times faster", target
-
-
-def _within(what: str, ours: float, theirs: float, target: str, unit: str = "ms") -> Row:
-    return what, f"{ours:.3g} {unit} against {theirs:.3g}", f"{ours / theirs:.2f} times", target
+    return Cost(ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - started_s, peak_mb)
 
 
 class Bench:
-    def __init__(self, folder: Path, seed: int) -> None:
-        self.folder, self.seed, self.network = folder, seed, OnnxModel()
+    def __init__(self, folder: Path, seed: int, before: str | None) -> None:
+        self.folder, self.seed, self.before, self.network = folder, seed, before, OnnxModel()
+        folder.mkdir(parents=True, exist_ok=True)
         self.network.load()
 
     def ours(self) -> Method:
@@ -105,77 +124,49 @@ class Bench:
                 camera.turn(np.sin(phase), np.cos(phase)) for phase in np.linspace(0, 2 * np.pi, 50, endpoint=False)
             )
             encode((camera.shoot(Conditions(pose, grain=3)) for pose in poses), short, FULL_HD, 25)
-        return rig.repeat(short, self.folder / f"sway-{seconds}.mp4", seconds // 2)
+        path = self.folder / f"sway-{seconds}.mp4"
+        return path if path.exists() else rig.repeat(short, path, seconds // 2)
+
+    def large_pictures(self) -> Path:
+        """120 of 10 megapixels: 16 that creep, forth and back."""
+        if not (folder := self.folder / "large").exists():
+            folder.mkdir()
+            for index, (picture, _) in enumerate(shots("shadows", SimulatedCamera((3648, 2736), self.seed), 16)):
+                cv2.imwrite(str(folder / f"{index}.jpg"), picture)
+            for index in range(16, 120):
+                os.link(folder / f"{abs((index + 15) % 30 - 15)}.jpg", folder / f"{index}.jpg")
+        return folder
 
     def steady(self) -> Iterator[Row]:
-        times = np.median(frame_ms([self.ours(), LucasKanade()], open_footage(self.clip("calm"))), axis=0)
-        recipe_ms = float(np.median(frame_ms([Recipe()], islice(open_footage(self.clip("calm")), 20))))
-        yield _faster("steady 1080p frame, median, against Lucas-Kanade", times[0], times[1], "4, then 10")
-        yield _faster("the same, against the published recipe", times[0], recipe_ms, "75")
-        camera = SimulatedCamera(FULL_HD, self.seed)
-        reference, moved = (
-            camera.shoot(now) for now in (Conditions(), Conditions(camera.turn(300, 90, 12), infrared=True))
-        )
-        tracker = TrackingLoop(load_for_footage(None), None, self.network)
-        tracker.update(Pyramid.of(reference), 0)
-
-        def fall_back() -> None:
-            assert tracker.measure(Pyramid.of(moved), 60).estimate.reason is None
-
-        yield _within(
-            "one whole search, against a frame of the recipe",
-            float(np.median([_cpu_ms(fall_back) for _ in range(5)])),
-            recipe_ms,
-            "2",
-        )
+        ours, theirs = np.median(frame_ms([self.ours(), LucasKanade()], open_footage(self.clip("steady-wide"))), 0)
+        yield Row("a steady frame through a wide lens, against Lucas-Kanade", ours, theirs, "ms", "15", faster=True)
 
     def scenarios(self) -> Iterator[Row]:
-        means = np.mean(
-            [frame_ms([self.ours(), LucasKanade()], open_footage(self.clip(name))).mean(0) for name in SCENARIOS],
-            axis=0,
-        )
-        yield _faster("mean over every scenario, against Lucas-Kanade", means[0], means[1], "2")
-        yield from self._sizes()
-        steady_ms = float(frame_ms([self.ours()], open_footage(self.live_clip(40))).mean())
-        camera = SimulatedCamera(FULL_HD, self.seed)
-        for name, now in (
-            ("dark", Conditions(exposure=0, grain=4)),
-            ("pointing elsewhere", Conditions(load=1)),
-        ):
-            views = [Pyramid.of(camera.shoot(now)) for _ in range(10)]
-            frames = enumerate(open_footage(self.live_clip(80)))  # decoded all the same, for the cold caches
-            lost = (
-                replace(frame, view=Pyramid(views[index % 10].luma, views[0].colour)) if index > 25 else frame
-                for index, frame in frames
-            )
-            yield _within(
-                f"a long TRACK_LOST ({name}) at 25 fps, against steady",
-                float(frame_ms([self.ours()], lost)[500:].mean()),
-                steady_ms,
-                "2",
-            )
-        for name, now in (
-            ("wind", Conditions(wind_px=4)),
-            ("infrared against a day anchor", Conditions(infrared=True, grain=6)),
-            ("fog too grainy for landmarks", Conditions(fog=1.3, grain=8)),
-            ("unbroken vibration", Conditions(bend_px=4)),
-        ):
-            stills = (camera.shoot(now if index else Conditions()) for index in range(75))
-            times = frame_ms(
-                [self.ours()], (Frame(Pyramid.of(still), index / 25) for index, still in enumerate(stills))
-            )
-            yield _within(f"mean in {name}, against steady", float(times[25:].mean()), steady_ms, "")
+        rows = [
+            Row("the worst scenario", ours, theirs, "ms", "3", faster=True, where=f" ({name})")
+            for name in [*SCENARIOS, *FIELD, *COSTLY]
+            for ours, theirs in [frame_ms([self.ours(), LucasKanade()], open_footage(self.clip(name))).mean(0)]
+        ]
+        ours, theirs = np.mean([(row.ours, row.theirs) for row in rows], 0)
+        yield Row("mean over every scenario, against Lucas-Kanade", ours, theirs, "ms", "10", faster=True)
+        yield max(rows, key=lambda row: row.cost)
+        yield from (row._replace(what="hard weather") for row in rows if "grainy" in row.where or "shak" in row.where)
 
-    def _sizes(self) -> Iterator[Row]:
-        """Decoding 4K flushes more of the caches, which slows whatever runs next. The second row takes that out."""
-        large, small, rounds = self.clip("calm", (3840, 2160)), self.clip("calm"), []
-        for _ in range(5):
-            flushed = (frame for _, frame in zip(open_footage(large), open_footage(small), strict=True))
-            feeds = open_footage(large), open_footage(small), flushed
-            rounds.append([np.median(frame_ms([self.ours()], frames)) for frames in feeds])
-        large_ms, small_ms, flushed_ms = np.median(rounds, axis=0)
-        yield _within("steady 4K frame, against 1080p", large_ms, small_ms, "1.5")
-        yield _within("the same, with 4K decoded before the 1080p frame too", large_ms, flushed_ms, "")
+    def hour(self) -> Iterator[Row]:
+        """Two seconds of frames, from memory, again and again."""
+        with av.open(str(self.live_clip(20))) as container:
+            stream = container.streams.video[0]
+            stream.thread_count = 1
+            keyframes = [_cpu_ms(packet.decode) for packet in container.demux(stream) if packet.is_keyframe]
+        loop = list(islice(open_footage(self.live_clip(20)), 50))
+        frames = (
+            replace(frame, view=Pyramid(frame.view.luma, frame.view.colour), clock_s=index / 25)
+            for index, frame in zip(range(90_000), cycle(loop))
+            if frame.view
+        )
+        slowest_ms = float(frame_ms([self.ours()], frames)[1:].max())
+        what = "slowest frame of a steady hour, against decoding a keyframe"
+        yield Row(what, slowest_ms, float(np.median(keyframes)), "ms", "2")
 
     def _decoding_s(self, source: str, seconds: float | None = None) -> float:
         """Processor seconds for each second of video."""
@@ -200,19 +191,20 @@ class Bench:
             broker.start()
             bare, loads = 100 * self._decoding_s(camera.url, _LIVE_S), {}
             for decode in ("keyframes", "all"):
-                daemon.configure(source={"url": camera.url, "decode": decode}, mqtt={"port": broker.port})
+                daemon.configure(
+                    source={"url": camera.url, "decode": decode, "frozen_after_s": None}, mqtt={"port": broker.port}
+                )
                 daemon.start(MALLOC_ARENA_MAX="2")
                 daemon.tracking()
-                time.sleep(2)
+                time.sleep(4)
                 before = daemon.metric("process_cpu_seconds_total") or 0
                 time.sleep(_LIVE_S)
                 loads[decode] = 100 * ((daemon.metric("process_cpu_seconds_total") or 0) - before) / _LIVE_S
-            yield _within(
-                "whole daemon on live 1080p25, against bare decoding", loads["all"], bare, "1.5", "% of a core"
-            )
-            yield _within(
-                "whole daemon on keyframes, against all frames", loads["keyframes"], loads["all"], "0.25", "% of a core"
-            )
+            assert daemon.process
+            load = "% of a core"
+            yield Row("the live daemon on 1080p25, against plain decoding", loads["all"], bare, load, "1.0")
+            yield Row("the same on keyframes only", loads["keyframes"], bare, load)
+            yield Row("its resident memory", _memory_mb(daemon.process.pid, "VmRSS"), None, "MB", "140")
             for name, url in (
                 ("a scrape", f"http://127.0.0.1:{daemon.port}/metrics"),
                 *(
@@ -221,79 +213,96 @@ class Bench:
                 ),
             ):
                 seconds = [requests.get(url, timeout=10).elapsed.total_seconds() for _ in range(9)]
-                yield name, f"{1000 * np.median(seconds):.2g} ms", "", ""
+                yield Row(name, 1000 * float(np.median(seconds)))
+
+    def archives(self) -> Iterator[Row]:
+        video, results, large = self.live_clip(200), self.folder / "results.jsonl", self.large_pictures()
+        bare_s = 200 * self._decoding_s(str(video))
+        for cores in (1, 2):
+            took = _child("analyze", video, "--output", results, cores=cores)
+            what = f"`analyze` on 5,000 frames and {cores} core{'s' * (cores > 1)}, against plain decoding"
+            yield Row(what, took.wall_s, bare_s, "s", "0.95")
+        one, two = (_child("analyze", large, cores=cores).wall_s for cores in (1, 2))
+        yield Row("120 pictures of 10 megapixels, two cores against one", two, one, "s", "1.7", faster=True)
+        steady = self.folder / "steady.mp4"
+        for name, arguments in {
+            "`pair` on 10 megapixels": ["pair", large / "0.jpg", large / "12.jpg"],
+            "`--rectified`, 500 frames of 1080p to video": ["analyze", self.live_clip(20), "--rectified", steady],
+        }.items():
+            times_s = []
+            for command in (rig.FRAMEDRIFT, *([[self.before]] if self.before else [])):
+                steady.unlink(missing_ok=True)
+                times_s.append(_child(*arguments, cores=2, command=command).wall_s)
+            before_s = times_s[1] if self.before else None
+            yield Row(name + ", against `--before`" * bool(before_s), times_s[0], before_s, "s", "2", bool(before_s))
 
     def commands(self) -> Iterator[Row]:
-        short, long, results = self.live_clip(20), self.live_clip(200), self.folder / "results.jsonl"
-        (_, short_mb), (long_s, long_mb) = (_child("analyze", clip, "--output", results) for clip in (short, long))
-        yield _within(
-            "`analyze` on 5,000 frames, against bare decoding", long_s, 200 * self._decoding_s(str(long)), "1.5", "s"
+        short, few, many = self.live_clip(20), self.folder / "few.jsonl", self.folder / "million.jsonl"
+        _child("analyze", short, "--output", few)
+        lines = [json.loads(line) for line in few.read_text().splitlines()]
+        with many.open("w") as file:
+            file.writelines(json.dumps(lines[index % 500] | {"pts": index / 25}) + "\n" for index in range(10**6))
+        boxes, zones = self.folder / "boxes.csv", self.folder / "zones.yaml"
+        boxes.write_text(
+            "frame,id,x,y,w,h\n" + "".join(f"{n // 400},{n % 400},{4 * (n % 400)},9,30,30\n" for n in range(200_000))
         )
-        yield _within("its memory, against 500 frames", long_mb, short_mb, "flat", "MB")
-        large = self.folder / "large"
-        large.mkdir()
-        for index, (picture, _) in enumerate(shots("shadows", SimulatedCamera((3648, 2736), self.seed), 24)):
-            cv2.imwrite(str(large / f"{index}.jpg"), picture)
-        sift = SiftMagsac()
-
-        def by_sift(path: Path) -> None:
-            sift(Frame(Pyramid(np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE))), 0))
-
-        sift_s = np.mean([_cpu_ms(partial(by_sift, path)) for path in sorted(large.iterdir())[:4]]) / 1000
-        yield _faster(
-            "`analyze` on 10-megapixel pictures, each, against SIFT",
-            _child("analyze", large)[0] / 24,
-            float(sift_s),
-            "5",
-            "s",
-        )
-        lines, million = [json.loads(line) for line in results.read_text().splitlines()], self.folder / "million.jsonl"
-        with million.open("w") as file:
-            file.writelines(
-                json.dumps(lines[index % len(lines)] | {"pts": index / 25}) + "\n" for index in range(10**6)
-            )
-        page = self.folder / "report.html"
+        zones.write_text(json.dumps(plots(FULL_HD)))
+        page = ["--output", self.folder / "report.html"]
         commands: dict[str, list[object]] = {
             "`--help`": ["--help"],
-            "`pair`, 10 megapixels": ["pair", large / "0.jpg", large / "20.jpg"],
-            "`--rectified`, 500 frames of 1080p to video": [
+            "`--stats`, 20 zones on 500 frames": [
                 "analyze",
                 short,
-                "--rectified",
-                self.folder / "steady.mp4",
+                "--config",
+                zones,
+                "--stats",
+                self.folder / "z.csv",
             ],
-            "`--rectified`, 24 pictures of 10 megapixels": ["analyze", large, "--rectified", self.folder / "steady"],
-            "`report`, 5,000 results": ["report", results, "--output", page],
-            "`report`, a million results": ["report", million, "--output", page],
+            "`report`, 500 results": ["report", few, *page],
+            "`report`, with 400 boxes in each": ["report", few, "--boxes", boxes, *page],
+            "`report`, a million results": ["report", many, *page],
             "`tune`, 500 frames of 1080p": ["tune", short],
-            "`tune`, 24 pictures of 10 megapixels": ["tune", large],
         }
         for name, arguments in commands.items():
-            yield name, "{:.3g} s, {:.0f} MB".format(*_child(*arguments)), "", ""
+            took = _child(*arguments)
+            yield Row(name, took.processor_s, None, f"s, {took.peak_mb:.0f} MB")
+        many.unlink()
+        tracker, pictures = (
+            framedrift.Tracker(),
+            (frame.view.colour(FULL_HD) for frame in open_footage(short) if frame.view),
+        )
+        times = [
+            _cpu_ms(partial(tracker.update, picture, index / 25)) for index, picture in enumerate(islice(pictures, 100))
+        ]
+        yield Row("`Tracker.update` on a steady 1080p BGR array", float(np.median(times)))
 
     def board(self) -> Iterator[Row]:
         decoding_ms, tracking_ms = (
             40 * self._decoding_s(str(self.live_clip(20))),
             frame_ms([self.ours()], open_footage(self.live_clip(20))).mean(),
         )
-        yield (
-            "1080p on one core of this board",
-            f"{decoding_ms:.3g} ms to decode, {tracking_ms:.3g} to track",
-            f"{1000 / (decoding_ms + tracking_ms):.0f} frames a second",
-            "",
-        )
+        yield Row("1080p on one core of this board", 1000 / (decoding_ms + tracking_ms), None, "frames a second")
+
+
+_PARTS = ("scenarios", "steady", "hour", "live", "archives", "commands", "board")
+_ONCE = ("commands", "board")
 
 
 @click.command(help=__doc__)
 @click.option("--board", is_flag=True, help="Only the steady frame, and the frame rate that this machine can keep up.")
-@click.option("--only", multiple=True, type=click.Choice(["steady", "scenarios", "live", "commands", "board"]))
-@click.option("--seed", default=7, show_default=True)
-def main(board: bool, only: tuple[str, ...], seed: int) -> None:
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    parts = only or (("steady", "board") if board else ("steady", "scenarios", "live", "commands", "board"))
+@click.option("--only", multiple=True, type=click.Choice(_PARTS))
+@click.option("--seed", "seeds", multiple=True, default=(41, 42, 43), show_default=True)
+@click.option("--before", help="The `framedrift` command of an earlier release, to compare with.")
+@click.option("--keep", type=click.Path(path_type=Path), help="A folder in which to keep the clips for another run.")
+def main(board: bool, only: tuple[str, ...], seeds: tuple[int, ...], before: str | None, keep: Path | None) -> None:
+    os.sched_setaffinity(0, _CORES[-1:])
+    rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), seed)
-        print_table(("what", "measured", "ratio", "target"), (row for part in parts for row in getattr(bench, part)()))
+        benches = [Bench((keep or Path(scratch)) / str(seed), seed, before) for seed in seeds[: 1 if board else None]]
+        for part in only or (("steady", "board") if board else _PARTS):
+            runs = [list(getattr(bench, part)()) for bench in benches[: 1 if part in _ONCE else None]]
+            rows += [max(same, key=lambda row: row.cost) for same in zip(*runs, strict=True)]
+    print_table(("what", "measured", "ratio", "target"), (row.cells() for row in rows))
     print(f"\nPython {sys.version.split()[0]}, OpenCV {cv2.__version__}, av {av.__version__}, numpy {np.__version__}")
 
 

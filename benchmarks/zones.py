@@ -20,7 +20,7 @@ from framedrift.daemon.sources.pictures import as_jpeg
 _DRIFT_PX = 100
 
 
-def _plots(size: tuple[int, int]) -> dict[str, Any]:
+def plots(size: tuple[int, int]) -> dict[str, Any]:
     """Twenty, each a tenth of the picture's width and height."""
     square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
     places = [(2 + 1.2 * across, 3 + 1.4 * down) for across in range(5) for down in range(4)]
@@ -55,7 +55,7 @@ def _seconds(source: Path, settings: dict[str, Any]) -> float:
 def main(folder: Path, video: Path | None) -> None:
     pictures = [(frame.file or "", frame.view.colour(frame.view.size)) for frame in open_footage(folder) if frame.view]
     size = pictures[0][1].shape[1], pictures[0][1].shape[0]
-    settings = _plots(size)
+    settings = plots(size)
     with tempfile.TemporaryDirectory() as scratch:
         for name, reach_px in (("still", 0), ("moved", _DRIFT_PX)):
             (Path(scratch) / name).mkdir()
@@ -77,7 +77,7 @@ def main(folder: Path, video: Path | None) -> None:
     )
     for source in filter(None, (folder, video)):
         first = next(each for each in framedrift.analyze(source) if each["size"])
-        with_zones, without = (min(_seconds(source, each) for _ in range(3)) for each in (_plots(first["size"]), {}))
+        with_zones, without = (min(_seconds(source, each) for _ in range(3)) for each in (plots(first["size"]), {}))
         print(f"Twenty zones add {with_zones / without - 1:.0%} to {source.name}.")
 
 

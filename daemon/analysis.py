@@ -8,23 +8,11 @@ from pathlib import Path
 
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.site import Site
-from framedrift.daemon.sources.folder import Folder
-from framedrift.daemon.sources.opening import open_footage
-from framedrift.daemon.sources.video import Video
 from framedrift.daemon.state import history
 from framedrift.daemon.state.lock import locked
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.errors import UserError
 from framedrift.models.runtime import OnnxModel
-
-
-def footage_for(source: Path, site: Site, *, exact: bool = False) -> Folder | Video:
-    """For tracking it through once. With `exact`, the pixels of every frame are wanted."""
-    footage = open_footage(source, site.source)
-    footage.on_all_cores = True
-    if isinstance(footage, Video):
-        footage.exact = exact or site.zones.needs_every_frame
-    return footage
 
 
 @contextmanager

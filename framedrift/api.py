@@ -15,7 +15,7 @@ from typing import Any, get_args
 import cv2
 import numpy as np
 
-from framedrift.daemon.analysis import footage_camera, footage_for
+from framedrift.daemon.analysis import footage_camera
 from framedrift.daemon.config.loading import load_for_footage
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
@@ -134,6 +134,8 @@ def align(a: Image, b: Image, config: Config = None, *, method: alignment.Method
 
 def analyze(source: PathLike, config: Config = None, *, state: PathLike | None = None) -> Iterator[dict[str, Any]]:
     """The results for a video file or a folder of pictures, one for each frame, as `framedrift analyze` prints them."""
+    from framedrift.daemon.sources.opening import footage_for  # the video library is slow to load
+
     folder = None if state is None else Path(state)
     site = _site(config, state_dir=folder)
     footage = footage_for(Path(source), site)

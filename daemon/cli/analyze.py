@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from framedrift.daemon.analysis import footage_camera, footage_for
+from framedrift.daemon.analysis import footage_camera
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.config.loading import load_for_footage, without_unset
@@ -24,6 +24,7 @@ from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, StatsCsv, Ta
 from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.folder import Folder
+from framedrift.daemon.sources.opening import footage_for
 from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.sources.video import Video
 from framedrift.daemon.system.errors import UserError

@@ -17,6 +17,7 @@ from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
+from framedrift.daemon.sources.decoding import plane_of
 from framedrift.daemon.sources.video import open_file
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array, Size
@@ -27,8 +28,16 @@ _MARK = "Rectified by framedrift"
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
 _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 """What phones' H.264 decoders take."""
-_BT601 = {"colorspace": "bt470bg", "color_primaries": "bt709", "color_trc": "bt709", "color_range": "tv"}
+_PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"crf": "19", "preset": "ultrafast"}
+"""A time-lapse is short and made to be shown. A video is long, and has been through a codec already."""
+_BLACK, _FULL_RANGE = (16, 128, 128), 2
+_BT601 = 5
 """OpenCV converts by this matrix. Untold, players would assume another for large pictures, and shift the greens."""
+
+
+def _is_plain(decoded: av.VideoFrame | None) -> bool:
+    """Whether its planes can be rectified as they are, with no detour through colour."""
+    return bool(decoded and decoded.format.name == "yuv420p" and decoded.color_range != _FULL_RANGE)
 
 
 def check_new_folder(folder: Path, source: Path) -> None:
@@ -82,38 +91,51 @@ class RectifiedVideo(Output):
         self._stream: av.VideoStream | None = None
         self._waiting: list[str | None] = []
         self._size: Size = 0, 0
+        self._keeps_planes = False
 
-    def _start(self, reference: Size) -> av.VideoStream:
+    def _start(self, reference: Size, decoded: av.VideoFrame | None) -> av.VideoStream:
         width, height = self._rectifier.window(reference).size
         scale = min(1, (_MOST_PIXELS / width / height) ** 0.5, _LONGEST_PX / max(width, height))
         self._size = int(scale * width / 2) * 2, int(scale * height / 2) * 2  # even, as H.264 needs
-        stream = self._container.add_stream("libx264", self._rate, {"crf": "18", "preset": "superfast", **_BT601})
+        stream = self._container.add_stream("libx264", self._rate, _VIDEO_QUALITY if decoded else _PICTURE_QUALITY)
         encoder = stream.codec_context
         encoder.width, encoder.height, encoder.pix_fmt = *self._size, "yuv420p"
         encoder.thread_type, encoder.thread_count = "FRAME", _ENCODER_THREADS
+        self._keeps_planes = scale == 1 and _is_plain(decoded)
+        encoder.colorspace = decoded.colorspace if decoded and self._keeps_planes else _BT601
+        encoder.color_primaries = encoder.color_trc = encoder.color_range = 1  # BT.709's, and limited
         return stream
 
     def result(self, result: Result) -> None:
-        picture = self._rectifier.picture(result)
-        self._waiting += [result.estimate.reason] * (picture is None and self._keep_lost)
+        lost, decoded = result.estimate.warp is None, result.frame.decoded
+        self._waiting += [result.estimate.reason] * (lost and self._keep_lost)
         if result.epoch is None:
             return
-        self._stream = self._stream or self._start(result.epoch.size)
+        self._stream = self._stream or self._start(result.epoch.size, decoded)
         while self._waiting:
-            self._encode(self._card(self._waiting.pop(0)))
-        if picture is not None:
+            self._encode_bgr(self._card(self._waiting.pop(0)))
+        if not lost and decoded and self._keeps_planes and _is_plain(decoded):
+            made = av.VideoFrame(*self._size, "yuv420p")
+            for index, black in enumerate(_BLACK):
+                target, plane = plane_of(made, index), self._rectifier.plane(result, plane_of(decoded, index), black)
+                target[:] = plane[: len(target), : target.shape[1]]
+            self._encode(made)
+        elif (picture := self._rectifier.picture(result)) is not None:
             fits = picture.shape[1] - self._size[0] < 2
-            self._encode(picture[: self._size[1], : self._size[0]] if fits else resized(picture, self._size))
+            self._encode_bgr(picture[: self._size[1], : self._size[0]] if fits else resized(picture, self._size))
 
     def _card(self, reason: str | None) -> Array:
         card, scale = np.zeros((self._size[1], self._size[0], 3), np.uint8), self._size[0] / 800
         words, place = f"TRACK_LOST: {reason}", (10, len(card) // 2)
         return cv2.putText(card, words, place, cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255))
 
-    def _encode(self, picture: Array) -> None:
-        assert self._stream
+    def _encode_bgr(self, picture: Array) -> None:
         planes: Array = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)  # faster than leaving it to FFmpeg
-        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+        self._encode(av.VideoFrame.from_ndarray(planes, format="yuv420p"))
+
+    def _encode(self, picture: av.VideoFrame) -> None:
+        assert self._stream
+        self._container.mux(self._stream.encode(picture))
         self._check()
 
     def _check(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from framedrift.estimators.image.pyramid import fitted
 _SHARED_PX = 640
 """The long side of the picture on which the area that frames share is worked out."""
 _EDGE_STEPS = 32
+_CAPTIONS_STAY_S = 1.0
+"""On video, they are looked for this often."""
 
 
 class Window(NamedTuple):
@@ -38,35 +41,53 @@ class Rectifier:
     def __init__(self, options: Rectified, window: Window | None = None) -> None:
         """By default the `window` is fixed by the options, so that pixels stay put from one run to the next."""
         self._options, self._window = options, window
+        self._hidden: dict[Size, Array | None] = {}
+        self._looked_at_s = -math.inf
 
     def window(self, reference: Size) -> Window:
         return self._window or Window.of(reference, self._options)
 
-    def _through(self, warp: Warp, picture: Array, border: int) -> Array:
-        window = self.window(warp.reference.size)
-        return resampled(picture, lambda points: warp.from_reference(points + window[:2]), window.size, border)
+    def _through(self, warp: Warp, picture: Array, border: int, black: int = 0) -> Array:
+        """The picture may be a plane of colour at half the frame's size."""
+        left, top, size = self.window(warp.reference.size)
+        step = round(warp.frame.size[0] / picture.shape[1])
 
-    def _shown(self, result: Result) -> Array:
-        """255 on the frame's pixels that show the scene."""
-        assert result.overlays and result.estimate.size
-        return cv2.resize(cv2.bitwise_not(result.overlays()), result.estimate.size, interpolation=cv2.INTER_NEAREST)
+        def locate_px(points: Array) -> Array:
+            return np.asarray((warp.from_reference((points + 0.5) * step - 0.5 + (left, top)) + 0.5) / step - 0.5)
+
+        return resampled(picture, locate_px, (size[0] // step, size[1] // step), border, black)
+
+    def _overlays(self, result: Result, size: Size) -> Array | None:
+        """255 on a frame's pixels that do not show the scene, if there are any."""
+        assert result.overlays
+        if result.frame.file or not 0 <= result.frame.clock_s - self._looked_at_s < _CAPTIONS_STAY_S:
+            self._hidden, self._looked_at_s = {}, result.frame.clock_s
+        if size not in self._hidden:
+            small = result.overlays()
+            self._hidden[size] = cv2.resize(small, size, interpolation=cv2.INTER_NEAREST) if small.any() else None
+        return self._hidden[size]
+
+    def plane(self, result: Result, plane: Array, black: int = 0) -> Array:
+        """Any form of a frame that was placed."""
+        assert result.estimate.warp
+        if self._options.border == "replicate":
+            return self._through(result.estimate.warp, plane, cv2.BORDER_REPLICATE)
+        if (hidden := self._overlays(result, size_of(plane))) is not None:
+            plane = cv2.copyTo(np.full_like(plane, black), hidden, plane.copy())
+        return self._through(result.estimate.warp, plane, cv2.BORDER_CONSTANT, black)
 
     def picture(self, result: Result, stored: Array | None = None) -> Array | None:
         """The frame in BGR, or its `stored` form; None for a lost frame, which is never passed off as rectified."""
-        warp, view = result.estimate.warp, result.frame.view
-        if warp is None or view is None or result.overlays is None:
+        if result.estimate.warp is None or (view := result.frame.view) is None:
             return None
-        picture = view.colour(view.size) if stored is None else stored
-        if self._options.border == "replicate":
-            return self._through(warp, picture, cv2.BORDER_REPLICATE)
-        if result.overlays().any():
-            picture = cv2.copyTo(picture, self._shown(result), np.zeros_like(picture))
-        return self._through(warp, picture, cv2.BORDER_CONSTANT)
+        return self.plane(result, view.colour(view.size) if stored is None else stored)
 
     def valid(self, result: Result) -> Array:
         """255 where the rectified picture shows the scene, 0 where it is filled in or under a caption."""
-        assert result.estimate.warp
-        seen = self._through(result.estimate.warp, self._shown(result), cv2.BORDER_CONSTANT)
+        warp = result.estimate.warp
+        assert warp
+        shown, hidden = np.full(warp.frame.size[::-1], 255, np.uint8), self._overlays(result, warp.frame.size)
+        seen = self._through(warp, shown if hidden is None else ~hidden, cv2.BORDER_CONSTANT)
         return cv2.threshold(seen, 240, 255, cv2.THRESH_BINARY)[1]
 
 

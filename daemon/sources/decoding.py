@@ -29,12 +29,17 @@ def open_input(address: Any, **settings: Any) -> av.container.InputContainer:
     return cast(av.container.InputContainer, av.open(address, "r", **settings, **lenient))
 
 
+def plane_of(picture: av.VideoFrame, index: int) -> Array:
+    """As it lies in memory."""
+    plane = picture.planes[index]
+    return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+
+
 def view_of(picture: av.VideoFrame) -> Pyramid:
-    """The decoder's luma plane as it lies in memory. Colour is converted only when asked for."""
+    """The decoder's own luma plane. Colour is converted only when asked for."""
     if problem := size_problem((picture.width, picture.height)):
         raise SourceError(problem)
-    plane = (picture if picture.format.name in _PLANAR_LUMA else picture.reformat(format="gray")).planes[0]
-    luma = np.ndarray((picture.height, picture.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
+    luma = plane_of(picture if picture.format.name in _PLANAR_LUMA else picture.reformat(format="gray"), 0)
 
     def in_colour(size: Size) -> Array:
         # A reformatter of its own, since the page asks from another thread.

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from threading import Event
 from time import monotonic
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from framedrift.estimators.arrays import Size
 from framedrift.estimators.image.pyramid import Pyramid
+
+if TYPE_CHECKING:
+    import av
 
 MAX_MEGAPIXELS = 64
 MAX_SIDE_PX = 16384
@@ -35,6 +38,8 @@ class Frame:
     """False after lost packets or a decoder's short cut. Its pose is measured, but its pixels are not kept."""
     encoded: bytes | None = field(default=None, repr=False)
     """The picture's file, if it came as one."""
+    decoded: av.VideoFrame | None = field(default=None, repr=False)
+    """As a video file's decoder gave it."""
     converting_s: float = 0.0
     """Work that the source did on the decoded picture."""
     done: Callable[[], None] | None = None

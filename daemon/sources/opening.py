@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from framedrift.daemon.config.address import looks_like_address
-from framedrift.daemon.config.site import Source
+from framedrift.daemon.config.site import Site, Source
 from framedrift.daemon.sources import ledger
 from framedrift.daemon.sources.feed import Feed
 from framedrift.daemon.sources.folder import Folder, PictureFolder
@@ -26,6 +26,15 @@ def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
         raise UserError(f"{path} does not exist")
     options = options or Source(url=str(path))
     return Folder(path, options) if path.is_dir() else Video(path, options.frozen_after_s)
+
+
+def footage_for(source: Path, site: Site, *, exact: bool = False) -> Folder | Video:
+    """For tracking it through. With `exact`, the pixels of every frame are wanted."""
+    footage = open_footage(source, site.source)
+    footage.on_all_cores = True
+    if isinstance(footage, Video):
+        footage.exact = exact or site.zones.needs_every_frame
+    return footage
 
 
 def open_live(options: Source, state_folder: Path | None) -> LiveSource:

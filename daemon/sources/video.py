@@ -86,7 +86,10 @@ class Video:
                 view = as_played(view_of(picture), self._pixel_aspect, rotation_deg)
             except SourceError as error:
                 raise UserError(f"cannot use {self._path}: {error}") from None
-            yield freezes.checked(Frame(view, clock_s, pts=pts, intact=exact, keyframe=bool(picture.key_frame)))
+            decoded = None if rotation_deg or view.size != (picture.width, picture.height) else picture
+            yield freezes.checked(
+                Frame(view, clock_s, pts=pts, intact=exact, decoded=decoded, keyframe=bool(picture.key_frame))
+            )
         if not sound:
             raise UserError(f"{self._path} is not a video that can be read: no frame could be decoded")
 

@@ -12,23 +12,26 @@ from typing import TypeVar
 
 A = TypeVar("A")
 B = TypeVar("B")
+_LEAD_FRAMES = 8
 _MOST_WORKERS = 4
 """Each holds a picture in memory, and more would only wait for the tracker."""
 
 
 def _spare() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(count - 1, _MOST_WORKERS)
+    return count - 1
 
 
-def mapped(work: Callable[[A], B], items: Iterable[A], most_workers: int = _MOST_WORKERS) -> Generator[B, None, None]:
+def mapped(
+    work: Callable[[A], B], items: Iterable[A], most_workers: int = _MOST_WORKERS, lead: int = 2
+) -> Generator[B, None, None]:
     """`map`, worked out a little ahead on the spare cores."""
     if not (workers := min(_spare(), most_workers)):
         yield from map(work, items)
         return
     with ThreadPoolExecutor(workers) as pool:
         futures = (pool.submit(work, item) for item in items)
-        waiting: deque[Future[B]] = deque(islice(futures, workers + 1))
+        waiting: deque[Future[B]] = deque(islice(futures, workers + lead))
         while waiting:
             waiting.extend(islice(futures, 1))
             yield waiting.popleft().result()
@@ -36,6 +39,6 @@ def mapped(work: Callable[[A], B], items: Iterable[A], most_workers: int = _MOST
 
 def ahead(items: Iterator[A]) -> Iterator[A]:
     """The same items, none of them false, drawn a little ahead by a spare core."""
-    with closing(mapped(lambda _: next(items, None), repeat(0), 1)) as drawn:
+    with closing(mapped(lambda _: next(items, None), repeat(0), 1, _LEAD_FRAMES)) as drawn:
         while item := next(drawn):
             yield item

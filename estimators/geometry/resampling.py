@@ -14,6 +14,8 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 _KNOTS = 60
 """Along the long side. The mapping is worked out at these, and is linear between them to about 0.02 px."""
 _BAND_PIXELS = 2_100_000
+_PROBES, _FLAT_PX = np.indices((5, 5)).reshape(2, -1).T / 4, 0.05
+"""A mapping that is this near to a homography at these shares of the picture is drawn as one, which is quicker."""
 
 
 def places(locate_px: Callable[[Array], Array], size: Size, rows: slice = slice(None)) -> Array:
@@ -25,11 +27,18 @@ def places(locate_px: Callable[[Array], Array], size: Size, rows: slice = slice(
     return cv2.resize(located, None, fx=step, fy=step)[step : step + bottom - top, step : step + size[0]]
 
 
-def resampled(picture: Array, locate_px: Callable[[Array], Array], size: Size, border: int) -> Array:
+def resampled(picture: Array, locate_px: Callable[[Array], Array], size: Size, border: int, fill: int = 0) -> Array:
     """A picture of `size`, each pixel taken from where `locate_px` says. Large ones go in bands, to spare memory."""
+    here = _PROBES * size
+    there, fills = locate_px(here), (fill,) * 4
+    matrix = cv2.findHomography(here, there)[0] if np.isfinite(there).all() else None
+    if matrix is not None and np.abs(project(matrix, here) - there).max() < _FLAT_PX:
+        return cv2.warpPerspective(picture, matrix, size, None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border, fills)
     height = max(1, _BAND_PIXELS // size[0])
     bands = [
-        cv2.remap(picture, places(locate_px, size, slice(top, top + height)), None, cv2.INTER_LINEAR, None, border)
+        cv2.remap(
+            picture, places(locate_px, size, slice(top, top + height)), None, cv2.INTER_LINEAR, None, border, fills
+        )
         for top in range(0, size[1], height)
     ]
     return np.asarray(bands[0] if len(bands) == 1 else np.concatenate(bands))
