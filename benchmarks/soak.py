@@ -183,7 +183,7 @@ def main(frames: int) -> None:
     half = _SAMPLES // 2
     checks = {
         "one reference": len(meter.references - {None}) == 1,
-        "the model loaded": service.network.provider is not None,
+        "the network ran": service.network.provider is not None and service.pipeline.state().network_runs > 0,
         "under 300 MB": memory.max() < 300,
         "flat memory": memory[half:].max() < 1.1 * memory[:half].max(),
         "flat threads and descriptors": all(each[half:].min() <= each[:half].max() for each in (threads, descriptors)),

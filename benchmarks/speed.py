@@ -147,7 +147,7 @@ class Bench:
             for name in [*SCENARIOS, *FIELD, *COSTLY]
             for ours, theirs in [frame_ms([self.ours(), LucasKanade()], open_footage(self.clip(name))).mean(0)]
         ]
-        ours, theirs = np.mean([(row.ours, row.theirs) for row in rows], 0)
+        ours, theirs = np.mean([(row.ours, row.theirs or 0) for row in rows], 0)
         yield Row("mean over every scenario, against Lucas-Kanade", ours, theirs, "ms", "10", faster=True)
         yield max(rows, key=lambda row: row.cost)
         yield from (row._replace(what="hard weather") for row in rows if "grainy" in row.where or "shak" in row.where)

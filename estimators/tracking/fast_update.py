@@ -46,7 +46,7 @@ _FRAMES_AHEAD = 5
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
 _LEAST_TRAVEL_PX = 0.6
-_MIMICKED_PX = 0.08
+_MIMICKED_PX = 0.16
 """Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to."""
 _CAUTION = 1.5
 """Neighbours err together."""

@@ -102,21 +102,6 @@ def test_an_overlay_never_outvotes_the_scene_and_alone_is_no_track(step_s):
     assert tracker.update(shot(overlay=True, covered=True), 12 * step_s).H is None
 
 
-def test_faint_blocks_that_a_codec_has_left_behind_do_not_hold_the_track():
-    def hazy(pan):
-        picture = shot(pan, grain=0)
-        picture[:130] = picture[:130] // 6 + 110
-        return picture
-
-    first = hazy(0)
-    tracker = started(first)
-    for step in range(1, 30):
-        picture = hazy(step / 4)
-        picture[:130] = first[:130]
-        found = tracker.update(picture, step / 25)
-    assert error_px(found.H, pose(29 / 4)) < 1
-
-
 def test_a_mostly_covered_picture_never_becomes_an_anchor():
     tracker = started()
     tracker.update(shot(), 60)

@@ -5,6 +5,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from framedrift.daemon.simulator.farm import noise
+from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.geometry.homography import in_pixels, translation
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.tracking.states import Tracking
@@ -106,6 +107,25 @@ def test_a_provisional_anchor_gives_no_h_and_does_not_hide_the_way_back():
     assert all(each.H is None for each in found)
     assert error_px(found[-1].frame_to_anchor_px, translation(0, 0)) < 0.2
     assert error_px(tracker.update(view(3), 78 / FPS).H, pose(3)) < 0.3
+
+
+def test_a_long_quick_turn_is_mostly_fast_updates_and_makes_its_anchor_once_it_has_ended():
+    tracker, steps = settled(), []
+    for index, pan in enumerate(80 * np.sin(np.linspace(0, 1, 60) * np.pi / 2) ** 2, 3):
+        found = tracker.update(view(pan), index / FPS)
+        assert error_px(found.H, pose(pan)) < min(0.5, max(0.1, 1.5 * found.error_px))
+        steps.append((was_fast(tracker), pan, found.changes))
+    assert sum(fast for fast, _, _ in steps) > 35 and all(pan > 75 for _, pan, changes in steps if changes)
+
+
+def test_unbroken_vibration_is_flagged_without_a_search_and_its_end_is_seen():
+    camera = SimulatedCamera((1280, 720), 2)
+    tracker = settled(Pyramid.of(camera.shoot(Conditions())))
+    for index in range(3, 20):
+        found = tracker.update(Pyramid.of(camera.shoot(Conditions(bend_px=3))), index / FPS)
+        assert "rolling_shutter" in found.flags and found.method == "landmarks" and found.drift.max_px < found.error_px
+    assert was_fast(tracker)
+    assert tracker.update(Pyramid.of(camera.shoot(Conditions())), 20 / FPS).status == "TRACKING"
 
 
 def test_a_change_of_resolution_is_seen_at_once():

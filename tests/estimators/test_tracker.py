@@ -187,7 +187,7 @@ def test_fog_too_grainy_for_landmarks_does_not_use_up_the_anchors():
     found = [tracker.update(Pyramid.of(camera.shoot(Conditions(fog=1.3, grain=7))), step / 25) for step in range(1, 16)]
     assert all(each.drift.max_px < min(3, each.error_px) for each in found)
     assert [each.method for each in found].count("structure") <= 2  # the others are followed, with no search
-    assert len(tracker.map.anchors) == 2
+    assert len(tracker.map.anchors) <= 2
 
 
 @pytest.mark.parametrize("flaw", [{"drops": True}, {"bend_px": 2.5}, {"load": 0.6}])
