@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
@@ -16,6 +19,7 @@ from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log
 from framedrift.daemon.zones import carrying, shapes
 from framedrift.daemon.zones.measuring import FIELDS, ZoneMeter
+from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.mapping.anchors import Map
 from framedrift.estimators.solving.ensemble import Model
 from framedrift.estimators.tracking.estimate import Estimate
@@ -23,6 +27,7 @@ from framedrift.estimators.tracking.tracker import Snapshot, TrackingLoop
 
 _SAVE_INTERVAL_S = 3600
 _RETRY_SAVE_S = 10
+_OVERLAYS_STAY_S = 2
 
 
 def owner_of(site: Site) -> Owner | None:
@@ -55,6 +60,7 @@ class Camera:
         self.placed: list[shapes.Zone] | None = []
         """As they lie in the present reference; None while they are withheld."""
         self._meter: ZoneMeter | None = None
+        self._overlays: tuple[Size | None, float, Array] = None, 0.0, np.empty(0)
         self.configure(site)
 
     def configure(self, site: Site) -> None:
@@ -155,10 +161,19 @@ class Camera:
             log.error("the broker knows the reference %s; run `framedrift anchor restore` or `reset`", other_id)
         return replace(epoch, vouched=self._broker_heard, expected_id=other_id or epoch.expected_id)
 
+    def overlays(self, frame: Frame) -> Array:
+        """A small mask that is 255 on captions, and on whatever else is on the sensor. On video they stay a while."""
+        assert frame.view
+        size, clock_s, mask = self._overlays
+        if frame.file or size != frame.view.size or not 0 <= frame.clock_s - clock_s < _OVERLAYS_STAY_S:
+            mask = self.tracker.overlays(frame.view)
+            self._overlays = frame.view.size, frame.clock_s, mask
+        return mask
+
     def zone_fields(self, frame: Frame, estimate: Estimate) -> dict[str, object]:
         if self._meter is None or estimate.H is None or frame.view is None:
             return dict.fromkeys(FIELDS)
-        return self._meter.fields(frame, estimate, self.tracker.overlays(frame.view))
+        return self._meter.fields(frame, estimate, partial(self.overlays, frame))
 
     def estimate(self, frame: Frame) -> Estimate:
         """Measure the next frame. A late one teaches the tracker nothing."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from framedrift.daemon.camera import Camera
@@ -49,7 +50,7 @@ class Pipeline:
         estimate = camera.estimate(frame)
         elapsed_s, zones = time.perf_counter() - started_s, camera.zone_fields(frame, estimate)
         fields = self._maker.fields(camera.site, frame, estimate, camera.epoch, zones, elapsed_s)
-        overlays = camera.tracker.overlays(frame.view) if frame.view else None
+        overlays = partial(camera.overlays, frame) if frame.view else None
         result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names, time.time())
         if not frame.late:
             self.latest = result

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -20,8 +19,6 @@ from framedrift.estimators.image.pyramid import fitted
 _SHARED_PX = 640
 """The long side of the picture on which the area that frames share is worked out."""
 _EDGE_STEPS = 32
-_CAPTIONS_STAY_S = 1.0
-"""On video, they are looked for this often."""
 
 
 class Window(NamedTuple):
@@ -41,8 +38,6 @@ class Rectifier:
     def __init__(self, options: Rectified, window: Window | None = None) -> None:
         """By default the `window` is fixed by the options, so that pixels stay put from one run to the next."""
         self._options, self._window = options, window
-        self._hidden: dict[Size, Array | None] = {}
-        self._looked_at_s = -math.inf
 
     def window(self, reference: Size) -> Window:
         return self._window or Window.of(reference, self._options)
@@ -60,12 +55,8 @@ class Rectifier:
     def _overlays(self, result: Result, size: Size) -> Array | None:
         """255 on a frame's pixels that do not show the scene, if there are any."""
         assert result.overlays
-        if result.frame.file or not 0 <= result.frame.clock_s - self._looked_at_s < _CAPTIONS_STAY_S:
-            self._hidden, self._looked_at_s = {}, result.frame.clock_s
-        if size not in self._hidden:
-            small = result.overlays()
-            self._hidden[size] = cv2.resize(small, size, interpolation=cv2.INTER_NEAREST) if small.any() else None
-        return self._hidden[size]
+        small = result.overlays()
+        return cv2.resize(small, size, interpolation=cv2.INTER_NEAREST) if small.any() else None
 
     def plane(self, result: Result, plane: Array, black: int = 0) -> Array:
         """Any form of a frame that was placed."""

@@ -28,8 +28,8 @@ _SAMPLES = 400
 """Spread over a zone, to tell the share of it in view."""
 _LONGEST_SIDE_PX = 48
 _SUBPIXEL_BITS = 4
-_RECHECK_S, _RECHECK_PX = 5.0, 1.5
-"""On video, the share in view is worked out again after this long, or this much movement."""
+_RECHECK_S, _RECHECK_PX, _RECHECK_SHARE = 10.0, 1.5, 0.03
+"""On video, the share in view is worked out again after this long, or a move of these pixels and share of a zone."""
 
 
 def usable(stats: dict[str, Any] | None, error_px: float | None, in_view: float | None, tolerance_px: float) -> bool:
@@ -127,6 +127,8 @@ class ZoneMeter:
         self._starts = np.cumsum([0, *(len(zone.vertices) for zone in zones)]).tolist()
         self._in_view: dict[str, float] = {}
         self._checked: tuple[float, Array] = -math.inf, self._vertices
+        sides_px = [np.ptp(zone.vertices, axis=0).min() for zone in zones]
+        self._recheck_px = max(_RECHECK_PX, _RECHECK_SHARE * min(sides_px, default=0))
         self._measured_at_s = -math.inf
         self._fixed: tuple[Size, list[Patch]] = (0, 0), []
 
@@ -138,7 +140,7 @@ class ZoneMeter:
         here, stats = warp.from_reference(self._vertices), None
         stats_due = frame.intact and (single or frame.clock_s - self._measured_at_s >= self._interval_s)
         checked_at_s, checked = self._checked
-        if stats_due or frame.clock_s - checked_at_s > _RECHECK_S or np.abs(here - checked).max() > _RECHECK_PX:
+        if stats_due or frame.clock_s - checked_at_s > _RECHECK_S or np.abs(here - checked).max() > self._recheck_px:
             shown = cv2.bitwise_not(overlays())
             for outline in self._masked:
                 patch = _filled(

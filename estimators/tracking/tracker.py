@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 from framedrift.estimators.arrays import Array
@@ -139,6 +138,6 @@ class TrackingLoop:
         error = tie.error(job.view.size) if tie else 0.0
         return self._after(job, Tracking(transitions.adopt(job, reason, tie or transitions.first_pose(job), error)))
 
-    def overlays(self, view: Pyramid) -> Callable[[], Array]:
-        """When called, gives a small mask that is 255 on what is surely a caption, or otherwise on the sensor."""
-        return partial(masks.surely_on_sensor, self._settings, self.map.sensor_evidence, view)
+    def overlays(self, view: Pyramid) -> Array:
+        """A small mask that is 255 on what is surely a caption, or otherwise on the sensor."""
+        return masks.surely_on_sensor(self._settings, self.map.sensor_evidence, view)
