@@ -123,7 +123,9 @@ class Operator:
         return self._return_to("restore", epoch)
 
     def _acknowledge(self) -> str:
-        epoch, found = self._epoch(), None if self._camera.mismatched else self._placed(self._present())
+        epoch, latest = self._epoch(), self._pipeline.latest
+        frame = latest.frame if latest and latest.estimate.warp else self._present()  # it need not be intact
+        found = None if self._camera.mismatched else self._placed(frame)
         if found is None or found.H is None or found.size is None:
             raise UserError("the track is lost, so there is no drift to acknowledge")
         self._camera.begin(replace(epoch, acknowledged=in_units(found.H, found.size, epoch.size), knock=None))

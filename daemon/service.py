@@ -117,9 +117,7 @@ class Service:
         yield RectifiedArchive()
 
     def _wants_pixels(self) -> bool:
-        site = self.camera.site
-        saved_often = site.rectified.folder is not None and site.rectified.interval_s < 30
-        return saved_often or site.zones.needs_every_frame or any(each.shows_pictures for each in self._all_outputs)
+        return self.camera.site.needs_every_frame or any(each.shows_pictures for each in self._all_outputs)
 
     def _health(self) -> Health:
         feed, mqtt = self.feed, self.mqtt

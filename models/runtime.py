@@ -27,6 +27,11 @@ _CRASHES = [-each for each in (signal.SIGILL, signal.SIGSEGV, signal.SIGABRT, si
 _PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
 
 
+def _tried() -> int:
+    """The exit status of importing the library in another process."""
+    return subprocess.run(_TRIAL, capture_output=True).returncode
+
+
 def providers(available: list[str], cache: Path | None, weights: bytes) -> list[tuple[str, dict[str, object]]]:
     """TensorRT takes minutes to build its engine, so that is kept. It would take any model's for its own."""
     cache = cache and cache / hashlib.sha256(weights).hexdigest()[:16]
@@ -48,7 +53,7 @@ class OnnxModel:
     @cached_property
     def _session(self) -> Any:
         try:
-            if self._wary and (status := subprocess.run(_TRIAL, capture_output=True).returncode) in _CRASHES:
+            if self._wary and (status := _tried()) in _CRASHES:
                 raise ImportError(f"onnxruntime crashes on this box ({signal.strsignal(-status)})")
             import onnxruntime
 
@@ -77,12 +82,12 @@ class OnnxModel:
     def prepare(self) -> None:
         """For a daemon. A GPU may take minutes to get ready. The CPU takes a moment, and 35 MB, so it waits.
 
-        A user's own model is tried at once.
+        A user's own model is tried at once, and so is a library that does not import.
         """
-        if next(iter(distributions(name="onnxruntime-gpu")), None) or self.path != SHIPPED:
+        if next(iter(distributions(name="onnxruntime-gpu")), None) or self.path != SHIPPED or _tried():
             self.load()
         else:
-            self.provider = _PREFERRED[-1]
+            self.provider, self._wary = _PREFERRED[-1], False
 
     def load(self) -> bool:
         return self._session is not None

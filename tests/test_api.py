@@ -80,3 +80,11 @@ def test_a_state_folder_keeps_the_reference_and_refuses_another(tmp_path):
         framedrift.Tracker(shot(5), state=tmp_path)
     with framedrift.Tracker(state=tmp_path) as tracker:
         assert tracker.reference_id == first and error_px(tracker.update(shot(5)).H, pose(5)) < 0.3
+
+
+def test_an_anchor_keeps_nothing_of_a_buffer_that_the_caller_goes_on_to_reuse():
+    tracker, buffer = framedrift.Tracker(), np.empty((360, 640), np.uint8)
+    for hour, pan in enumerate((0, 70, 130, 130)):
+        buffer[:] = shot(pan, grain=0.5)[..., 1]
+        found = tracker.update(buffer, 3600 * hour)
+    assert found.drift.x_px == pytest.approx(130, abs=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from dataclasses import replace
@@ -231,11 +232,6 @@ class Zones(Section):
     )
     stats_interval_s: float = key(60, "On video, the time between measurements of the zones' colour.", 0, 1e7)
 
-    @property
-    def needs_every_frame(self) -> bool:
-        """Whether colours are wanted more often than keyframes may come."""
-        return self.stats_interval_s < 30
-
 
 class Rectified(Section):
     folder: Path | None = key(None, "Where the daemon saves rectified pictures. Unset: it saves none.")
@@ -286,6 +282,12 @@ class Site(Settings):
                 "rectified.folder is inside source.url, where its pictures would be taken for the camera's"
             )
         return self
+
+    @property
+    def needs_every_frame(self) -> bool:
+        """Whether exact pixels are wanted of frames that need not be keyframes."""
+        saved_s = self.rectified.interval_s if self.rectified.folder else math.inf
+        return self.source.max_fps is not None or min(saved_s, self.zones.stats_interval_s) < 30
 
     @property
     def named(self) -> bool:

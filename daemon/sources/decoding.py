@@ -18,8 +18,8 @@ from framedrift.estimators.image.pyramid import Pyramid
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
 _NO_LOOP_FILTER = {"skip_loop_filter": "nokey"}
-_UNFILTERED_GOP = range(15, 126)
-"""Frames between keyframes. With fewer there is little to save, and with more the damage builds up."""
+_UNFILTERED_GOP, _MOST_UNFILTERED_S = range(15, 126), 5
+"""Between keyframes. With less there is little to save; with more, damage builds up and exact pictures are rare."""
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -77,6 +77,9 @@ class Decoder:
         self._given = self._software = self._context = stream.codec_context
         self._given.thread_count = 1  # more threads cost more energy, and deadlock on H.265 in av 14
         self._filtering, self._since_keyframe = True, 0
+        self._keyframe_s: float | None = None
+        self._clean_starts = 0
+        """Keyframes in a row that were true ones. With intra-refresh, only the first is."""
         self._switchable = self._given.name == "h264" and bool(self._given.extradata) and not hardware
         if hardware:
             try:
@@ -93,9 +96,12 @@ class Decoder:
         context.open()
         return context
 
-    def _choose(self, *, exact: bool) -> None:
+    def _choose(self, packet: av.Packet, *, exact: bool) -> None:  # type: ignore[type-arg]
         """At a keyframe. Without B-frames nothing is held back there, so another context can take over."""
-        filtering = exact or self._since_keyframe not in _UNFILTERED_GOP
+        at_s, before_s = None if packet.pts is None else float(packet.pts * (packet.time_base or 0)), self._keyframe_s
+        often = at_s is not None and before_s is not None and 0 < at_s - before_s <= _MOST_UNFILTERED_S
+        suits = often and self._since_keyframe in _UNFILTERED_GOP and self._clean_starts >= 2
+        self._keyframe_s, filtering = at_s, exact or not suits
         if self._switchable and filtering != self._filtering and not self._context.has_b_frames:
             self._filtering = filtering
             self._software = self._context = self._another("h264", {} if filtering else _NO_LOOP_FILTER)
@@ -106,15 +112,18 @@ class Decoder:
     def decode(self, packet: av.Packet, *, exact: bool = True) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
         """None if the packet is damaged. A change of `exact` takes effect at the next keyframe."""
         if packet.is_keyframe:
-            self._choose(exact=exact)
+            self._choose(packet, exact=exact)
         self._since_keyframe = 1 if packet.is_keyframe else self._since_keyframe + 1
         try:
-            return self._context.decode(packet)
+            pictures = self._context.decode(packet)
         except av.FFmpegError as error:
             if self._context is not self._software:
                 log.warning("the hardware decoder failed (%s); decoding in software", cause(error))
                 self._context = self._software
             return None
+        if packet.is_keyframe:
+            self._clean_starts = self._clean_starts + 1 if pictures and pictures[-1].key_frame else 0
+        return pictures
 
     def drain(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
         """Decode a lone keyframe now. A decoder that reorders frames would hold it until the next one came."""

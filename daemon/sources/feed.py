@@ -88,7 +88,7 @@ class Feed:
             if self.source.keeps_every_frame:
                 self._changed.wait_for(lambda: self._frame is None or link.stop.is_set())
             self.dropped["behind"] += self._frame is not None
-            self._frame = frame
+            self._frame = self._frame if self._frame and self._frame.intact > frame.intact else frame  # those are rare
             self._changed.notify_all()
 
     def take(self, timeout_s: float) -> Frame | None:

@@ -33,7 +33,7 @@ def footage_for(source: Path, site: Site, *, exact: bool = False) -> Folder | Vi
     footage = open_footage(source, site.source)
     footage.on_all_cores = True
     if isinstance(footage, Video):
-        footage.exact = exact or site.zones.needs_every_frame
+        footage.exact = exact or site.needs_every_frame
     return footage
 
 

@@ -113,12 +113,12 @@ def _geojson_rings(geometry: dict[str, Any]) -> list[Any]:
 
 def _named_rings(document: dict[str, Any], stem: str) -> Iterator[tuple[str, list[Any]]]:
     for shape in document.get("shapes", ()):
-        yield str(shape["label"]), _labelme_rings(shape)
+        yield str(shape["label"] or stem), _labelme_rings(shape)
     for feature in () if "shapes" in document else document.get("features", [document]):
         said = {key.lower(): value for key, value in (feature.get("properties") or {}).items()} | {
             "": feature.get("id")
         }
-        name = next((said[key] for key in ("name", "label", "plot", "id", "") if said.get(key) is not None), stem)
+        name = next((said[key] for key in ("name", "label", "plot", "id", "") if said.get(key) not in (None, "")), stem)
         yield str(name), _geojson_rings(feature.get("geometry", feature))
 
 

@@ -1,4 +1,7 @@
-"""The lens: from points of a picture to rays, and back. A new lens model changes this file alone.
+"""The lens: from points of a picture to rays, and back. A new lens model changes this file.
+
+The rest of the tracker knows only that the first term is the main bend, and the last four are as they are here.
+A model with other `k` is a new form of the published warp, and of the stored state.
 
 It is the division model: a point at `offset` from the lens's centre looks along `(offset, 1 + k1 q + k2 q² + k3 q³)`,
 where `q` is the offset's squared length. That is a pinhole when the `k` are zero, and reaches past 180 degrees.
@@ -11,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, Size
 
 _NEWTON_STEPS = 2
 """From the closed form for `k1` alone, these leave under 0.01 px at the rim of a fisheye."""
@@ -29,6 +32,17 @@ class Lens(NamedTuple):
     """The squared ratio of a pixel's height to its width."""
     focal_term: float = 0.25
     """One over the focal length squared. It bends nothing, but says how much perspective a turn brings."""
+
+    @property
+    def bend(self) -> float:
+        """Negative for a barrel."""
+        return self.k1
+
+    def independent_terms(self) -> Array:
+        """Rows that mix the terms into independent ones: in real lenses the others follow `k1`."""
+        rows = np.eye(len(self))
+        rows[[1, 2, 6], 0] = 0.2 * self.k1, -0.057 * self.k1**2, 2.5
+        return rows
 
     @property
     def plausible(self) -> bool:
@@ -103,3 +117,15 @@ class Lens(NamedTuple):
 
 PINHOLE = Lens()
 TERMS = len(PINHOLE)
+PINCUSHION = 0.02
+"""A positive bend beyond this is rare."""
+CALIBRATED = np.array([2e-3, 1e-3, 5e-4, 2e-3, 2e-3, 2e-3, 5e-3])
+NEVER_EXACT = np.array([0.01, 0.03, 0.01, 1, 1, 1, 0.003])
+"""The deviations of the terms that a chequerboard leaves, and that a known field of view leaves at the least."""
+
+
+def usual_lenses(size: Size) -> tuple[Array, Array]:
+    """Means and deviations of the independent terms: of any lens from a fisheye to a telephoto, and of a flat one."""
+    squeeze = 0.15 if max(size) < 1.55 * min(size) else 0.01  # a squarish substream may hold a 16:9 view
+    deviations = [[0.3, 0.05, 0.01, 0.03, 0.03, squeeze, 0.35], [0.004, 1e-3, 3e-4, 0.01, 0.01, 0.01, 0.13]]
+    return np.array([[-0.1, 0, 0, 0, 0, 1, 0.3], [0, 0, 0, 0, 0, 1, 0.2]]), np.array(deviations)

@@ -15,7 +15,7 @@ BOUND_PER_DEVIATION = 2.0
 """From a point's RMS error to what it stays within 19 times in 20. It is 1.73 for a normal error; the rest was fitted
 on the simulator, and checked on other scenes and on real cameras."""
 _CURVATURE = 0.5
-"""Moving a pose to another lens is linear. It errs by this share of the move, for each unit of change in `k1`."""
+"""Moving a pose to another lens is linear. It errs by this share of the move, for each unit of change in the bend."""
 _NEARLY_AS_SURE = 1.5
 _SHIFTS = np.diag([1.0, 1, 0, 0, 0, 0, 0, 0]) / 2
 
@@ -103,5 +103,5 @@ class Pose(NamedTuple):
     def error(self, size: Size) -> float:
         """The mean of `errors_at` the corners; for a fisheye, whose corners are blind, at points further in."""
         return float(
-            self.errors_at(self.warp.shared_view(size) * min(1.0, max(0.7, 1.25 + 0.7 * self.warp.lens.k1))).mean()
+            self.errors_at(self.warp.shared_view(size) * min(1.0, max(0.7, 1.25 + 0.7 * self.warp.lens.bend))).mean()
         )

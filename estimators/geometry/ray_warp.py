@@ -106,7 +106,7 @@ class RayWarp(NamedTuple):
 
     def plausible(self, size: Size) -> bool:
         """True if the picture's middle stays a convex, unmirrored shape of sane area."""
-        inside = corners(size) / (1 + 2 * max(0.0, -self.lens.k1))  # a fisheye's corners look sideways
+        inside = corners(size) / (1 + 2 * max(0.0, -self.lens.bend))  # a fisheye's corners look sideways
         return self.lens.plausible and 0.1 < self.target_zoom < 10 and homography.plausible(self.matrix, inside)
 
     def nearest_homography(self, points: Array) -> Array:

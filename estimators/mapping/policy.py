@@ -23,7 +23,8 @@ _CONTRADICTION = 1.5
 class AnchorPolicy:
     """Questions about one frame."""
 
-    def __init__(self, map_: Map, view: Pyramid, settings: Settings) -> None:
+    def __init__(self, map_: Map, view: Pyramid, settings: Settings, *, video: bool) -> None:
+        self._video = video
         self._map, self._view, self._settings, self._options = map_, view, settings, settings.anchors
         self._scale_px = px_per_unit(map_.reference.view.size)
 
@@ -85,7 +86,7 @@ class AnchorPolicy:
         outvoted = audit.dissent is not None or link.doubt > max(link.pose.error(self._view.size), 0.5 / self._scale_px)
         return measured.error * self._scale_px < limit_px and not outvoted and not audit.hidden
 
-    def will_pass(self, measured: Measurement) -> bool:
+    def _will_pass(self, measured: Measurement) -> bool:
         """Whether what has thinned the support on video is no reason for an anchor: a gust, or grainy fog.
 
         In a gust the firm ground holds. In such fog an anchor has been tried, and never gave the landmarks a hold.
@@ -107,7 +108,9 @@ class AnchorPolicy:
         if reason := self.outgrown(chosen):
             return reason
         if all(map(self.thin, measurements)):
-            return "light" if audit.light_change else "inlier_ratio"
+            return (
+                None if self._video and self._will_pass(chosen) else "light" if audit.light_change else "inlier_ratio"
+            )
         few = audit.feature_ratio < self._options.min_feature_ratio
         if self.check_due(audit) and (few or audit.feature_span < self._settings.thresholds.coverage):
             return "daily_check"

@@ -21,6 +21,8 @@ from framedrift.estimators.settings import Settings
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _LEAST_REDUCTION = 2
+_INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
+"""None of these shares memory with the picture, which may be a caller's or a decoder's."""
 _BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
 
 
@@ -117,7 +119,7 @@ class FeatureCache:
     def inherit(self, frame: FeatureCache) -> None:
         """Take over what was found in the same picture before it became an anchor, if the same parts were usable."""
         if np.array_equal(self.usable, frame.usable):
-            self.__dict__ = frame.__dict__ | self.__dict__
+            self.__dict__ |= {name: value for name, value in vars(frame).items() if name in _INHERITED}
 
     def shed(self) -> None:
         """Free the large parts, which only searches use."""

@@ -41,7 +41,7 @@ class Solution:
         self._remembered = b"", np.empty(0)
         first, _, last, _ = self.to_reference.shared_view(frame_size)
         here = first + _GRID * (last - first)
-        for _ in range(6 if pose.warp.lens.k1 < -0.3 else 0):
+        for _ in range(6 if pose.warp.lens.bend < -0.3 else 0):
             here = np.where(pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY, 0.95 * here, here)
         self._points = there = self.to_reference(here)
         self.homography = self._nearest(here, there, reference, frame_size)

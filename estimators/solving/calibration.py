@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.lens import PINHOLE, TERMS, Lens
+from framedrift.estimators.geometry.lens import CALIBRATED, NEVER_EXACT, PINHOLE, TERMS, Lens
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS
 from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.prior import NO_EVIDENCE, Evidence, Prior
@@ -25,8 +25,6 @@ _KNOWN_FOCAL_TERM = 0.2
 """Its relative deviation when the focal length is known within a tenth."""
 _DATA_SHEET_ERROR = 0.08
 """Of a field of view. Makers round it, and may give the diagonal's."""
-_CALIBRATED = np.array([2e-3, 1e-3, 5e-4, 2e-3, 2e-3, 2e-3, 5e-3])
-"""The deviations of a chequerboard calibration's terms."""
 
 
 class LensEstimate(NamedTuple):
@@ -35,7 +33,7 @@ class LensEstimate(NamedTuple):
 
     @classmethod
     def calibrated(cls, lens: Lens) -> LensEstimate:
-        return cls(lens, Evidence(np.diag(_CALIBRATED**-2.0), np.array(lens) / _CALIBRATED**2))
+        return cls(lens, Evidence(np.diag(CALIBRATED**-2.0), np.array(lens) / CALIBRATED**2))
 
     @classmethod
     def spanning(cls, degrees: float, half_width: float) -> LensEstimate:
@@ -46,8 +44,8 @@ class LensEstimate(NamedTuple):
                 angles = np.arctan(radii / half_width * math.tan(flatness * edge)) / flatness
                 directions = np.c_[np.sin(angles), 0 * angles, np.cos(angles)]
                 lenses.append(Lens.fitted(np.c_[radii, 0 * radii], directions, np.zeros(2), 1))
-        mean, loose = np.mean(lenses, 0), np.array([0.01, 0.03, 0.01, 1, 1, 1, 0.003])
-        information = np.linalg.inv(np.cov(np.transpose(lenses)) + np.diag(loose**2))
+        mean = np.mean(lenses, 0)
+        information = np.linalg.inv(np.cov(np.transpose(lenses)) + np.diag(NEVER_EXACT**2))
         return cls(Lens(*mean.tolist()), Evidence(information, information @ mean))
 
     def prior(self, size: Size, given: LensEstimate | None) -> Prior:

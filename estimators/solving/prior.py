@@ -14,7 +14,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import motion_of
-from framedrift.estimators.geometry.lens import TERMS
+from framedrift.estimators.geometry.lens import PINCUSHION, TERMS, usual_lenses
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS, ZOOM, RayWarp
 
 _LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.022
@@ -25,15 +25,8 @@ _ZOOMS = np.array([1e-5] * 5 + [0.2])
 MOUNTED = np.log([0.89, 0.07, 0.015, 0.01, 0.005, 0.01])
 ANY_CAMERA = np.log([0.2, 0.05, 0.05, 0.05, 0.6, 0.05])
 """The chance of each, for a camera that is being tracked and for two pictures about which nothing is known."""
-_LENS_DEVIATIONS = np.array([[0.3, 0.05, 0.01, 0.03, 0.03, 0.01, 0.35], [0.004, 1e-3, 3e-4, 0.01, 0.01, 0.01, 0.13]])
-_LENS_MEANS = np.array([[-0.1, 0, 0, 0, 0, 1, 0.3], [0, 0, 0, 0, 0, 1, 0.2]])
-"""Any lens from a fisheye to a telephoto, and a narrow one that does not bend."""
-_SQUEEZED_DEVIATION = 0.15
-"""Of `squeeze`, for a picture of 3:2 or squarer, which may be a substream that holds a 16:9 view."""
 _UNLIKELY = 0.04
 """The bound is to hold 19 times in 20, so a part of the mixture that is less likely than this does not widen it."""
-_PINCUSHION = 0.02
-"""A positive `k1` beyond this is rare."""
 _TURN_ROWS = 6
 
 
@@ -82,22 +75,13 @@ def departures(warp: RayWarp) -> tuple[Array, Array]:
     return np.array(values), np.array(rows, float)
 
 
-def _lens_rows(k1: float) -> Array:
-    """The terms that the prior holds independent. In real lenses the higher terms and the focal length follow `k1`."""
-    rows = np.zeros((TERMS, PARAMETERS))
-    rows[:, LENS] = np.eye(TERMS)
-    rows[[1, 2, 6], LENS.start] = 0.2 * k1, -0.057 * k1 * k1, 2.5
-    return rows
-
-
 class Prior:
     def __init__(self, size: Size, lens: Evidence, chances: Array = MOUNTED, flat_chance: float = 0.5) -> None:
         """`lens` is what is known of this camera's, and `flat_chance` the chance beforehand that it does not bend."""
         self.lens, kinds = lens, 2 if flat_chance else 1
-        deviations = _LENS_DEVIATIONS[:kinds].copy()
-        deviations[0, 5] = _SQUEEZED_DEVIATION if max(size) < 1.55 * min(size) else deviations[0, 5]
+        means, deviations = (each[:kinds] for each in usual_lenses(size))
         self._lens_deviations = np.repeat(deviations, len(_WIDTHS), 0)
-        self._lens_means = np.repeat(_LENS_MEANS[:kinds], len(_WIDTHS), 0)
+        self._lens_means = np.repeat(means, len(_WIDTHS), 0)
         self._widths, self._zooms = np.tile(_WIDTHS, kinds)[:, None], np.tile(_ZOOMS, kinds)
         self._chances = (np.log([1 - flat_chance, flat_chance][:kinds])[:, None] + chances).ravel()
         self.lens_information = lens.information + np.diag(deviations[0] ** -2.0)
@@ -110,14 +94,15 @@ class Prior:
     def posterior(self, warp: RayWarp, measured: Evidence) -> Posterior:
         """Weigh each part of the mixture by how well it explains the `measured` step from `warp`."""
         values, turn_rows = departures(warp)
-        lens_rows, lens, slack = _lens_rows(warp.lens.k1), np.array(warp.lens), _SKEW_PER_SHIFT * warp.shift
+        lens_rows, lens, slack = np.zeros((TERMS, PARAMETERS)), np.array(warp.lens), _SKEW_PER_SHIFT * warp.shift
+        lens_rows[:, LENS] = warp.lens.independent_terms()
         rows = np.concatenate([turn_rows, lens_rows])
         misses, deviations = np.empty((2, len(self._chances), len(rows)))
         misses[:, :_TURN_ROWS], misses[:, _TURN_ROWS:] = values, lens_rows[:, LENS] @ lens - self._lens_means
         deviations[:, :5] = self._widths * [math.hypot(_LEAST_ZOOM, slack), *[math.hypot(_LEAST_SKEW, slack)] * 4]
         deviations[:, 5], deviations[:, _TURN_ROWS:] = self._zooms, self._lens_deviations
-        if warp.lens.k1 > _PINCUSHION:
-            deviations[:, _TURN_ROWS] = np.minimum(deviations[:, _TURN_ROWS], 3 * _PINCUSHION)
+        if warp.lens.bend > PINCUSHION:
+            deviations[:, _TURN_ROWS] = np.minimum(deviations[:, _TURN_ROWS], 3 * PINCUSHION)
         information, pull, weights = measured.information.copy(), measured.pull.copy(), deviations**-2.0
         information[LENS, LENS] += self.lens.information
         pull[LENS] += self.lens.pull - self.lens.information @ lens

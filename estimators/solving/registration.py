@@ -173,7 +173,7 @@ class Registrar(NamedTuple):
             if fitted is None or not fitted.pose.warp.lens.plausible:
                 return None
             # What a lens does grows with the move, so a fit that changes both is not linear.
-            crossed = rounds_left and fitted.step_px * abs(fitted.pose.warp.lens.k1 - guess.lens.k1) > _CROSSED_PX
+            crossed = rounds_left and fitted.step_px * abs(fitted.pose.warp.lens.bend - guess.lens.bend) > _CROSSED_PX
             guess, jacobian_px = fitted.pose.warp, None if crossed else fitted.jacobian_px
             if fitted.step_px < SETTLED_PX and not crossed:
                 break

@@ -43,8 +43,8 @@ _LINEAR_PX, _MOST_TRAVEL = 4, 0.04
 """Since the full update: up to here the patches' places are linear in the motion; and, in units, the limit."""
 _FRAMES_AHEAD = 5
 """A landmark that is to leave the picture sooner than this is not chosen."""
-_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.3, 4
-"""An error in the lens's `k1` misplaces the corners by four times itself, for each pixel of that motion."""
+_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.24, 4
+"""An error in the lens's bend misplaces the corners by four times itself, for each pixel of that motion."""
 _LEAST_TRAVEL_PX = 0.6
 _MIMICKED_PX = 0.16
 """Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to."""

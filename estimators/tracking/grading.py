@@ -148,7 +148,7 @@ class Grader:
                 "confidence": confidence(warp_error_px, tolerance_px - (error_px - warp_error_px)),
                 "H": in_pixels[0],
                 "error_px": error_px,
-                "warp": Warp(*self._sensors, solution.pose.warp.lens[:3], tuple(map(tuple, of_rays))),
+                "warp": Warp(*self._sensors, solution.pose.warp.lens[:-4], tuple(map(tuple, of_rays))),
                 "warp_error_px": warp_error_px,
                 "flags": (*found.flags, "lens") if warp_error_px <= tolerance_px < error_px else found.flags,
                 "drift": homography.drift(in_units, sizes.measured_as, sizes.reference, *angles_deg),

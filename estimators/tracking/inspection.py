@@ -106,8 +106,7 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
         track = track._replace(audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s)
     else:
         audit = audit._replace(inlier_ratio=None if audit.light_change else track.audit.inlier_ratio)
-    if not job.intact:  # the next frame that is may be wanted as an anchor
-        track = track._replace(audit_at_s=min(track.audit_at_s, job.clock_s))
+    track = track if job.intact else track.awaiting_intact(job.clock_s)
     sound = job.intact and job.policy.sure_enough(chosen, audit)
     sound = sound and not grading.flawed(
         grading.flags(audit, following.coverage(chosen, audit), job.settings.thresholds)
@@ -161,8 +160,7 @@ def _keep_if_wanted(job: Job, chosen: Measurement, measurements: list[Measuremen
     reason = policy.wanted(chosen, measurements, audit)
     if policy.check_due(audit):
         job.map = job.map._replace(since_checked_s=0.0)
-    futile = reason in ("light", "inlier_ratio") and job.continuous and policy.will_pass(chosen)
-    if reason is None or futile or not job.frame.fit_to_anchor or not job.buckets.take("addition"):
+    if reason is None or not job.frame.fit_to_anchor or not job.buckets.take("addition"):
         return None
     best = chosen if chosen.registration.doubt else min([chosen, *measurements], key=lambda each: each.error)
     return job.add_anchor(job.view, reason, _averaged(job, best, measurements).pose, best.error, chosen).id

@@ -68,7 +68,7 @@ class Job:
 
     @property
     def policy(self) -> AnchorPolicy:
-        return AnchorPolicy(self.map, self.view, self.settings)
+        return AnchorPolicy(self.map, self.view, self.settings, video=self.continuous)
 
     def followable(self, anchor_id: int) -> Anchor | None:
         anchor = self.map.anchor(anchor_id)

@@ -57,6 +57,10 @@ class Track(NamedTuple):
         """It waits a while for a frame that could become an anchor."""
         return clock_s >= self.audit_at_s + (0 if intact else _KEYFRAME_WAIT_S)
 
+    def awaiting_intact(self, clock_s: float) -> Track:
+        """With an audit due on the next frame that could become an anchor."""
+        return self._replace(audit_at_s=min(self.audit_at_s, clock_s))
+
     @property
     def predicted(self) -> RayWarp:
         return self.pose.warp.stepped(self.step + self.velocity)

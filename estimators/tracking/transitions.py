@@ -81,35 +81,43 @@ def _initialise(job: Job, state: Initialising) -> Outcome:
 
 
 def _keep_tracking(job: Job, state: Tracking) -> Outcome:
-    track = state.track
-    anchor = job.followable(track.anchor_id)
+    track, anchor = state.track, job.followable(state.track.anchor_id)
     followed = anchor and following.follow(job, track, anchor)
     suspect = not followed or (track.audit.bend and followed.inlier_ratio < SOUND_INLIER_RATIO)
     if shaken := anchor and suspect and following.follow_bent(job, track, anchor, followed):
-        track, estimate = following.conclude(job, *shaken)
-        return _placed(job, Tracking(track), estimate)
+        return _placed(job, *inspect(job, *shaken, [])) if _audit_due(job, track) else _concluded(job, *shaken)
     if not (anchor and followed):
         return _search(job, Lost("no_match", track), state, [])
-    track = track._replace(audit=track.audit._replace(bend=0.0))
+    track, measured = track._replace(audit=track.audit._replace(bend=0.0)), job.measurement(anchor, followed)
     if following.has_slipped(job, track, followed) and job.buckets.take("surprise"):
         track = track._replace(audit_at_s=-math.inf)
-    audit, due = track.audit, track.audit_due(job.clock_s, intact=job.intact)
-    if not (due or (audit.dirty_lens and followed.inlier_ratio > _DRYING * audit.landmark_ratio)):
-        track, measured = following.on_firm_ground(job, track, anchor, followed)
-        patience = _WHILE_TURNING if following.is_turning(track, job.view) else 1
-        outgrown = job.policy.left_behind(measured, patience) and job.buckets.take("outgrow")
-        if outgrown and not job.intact:
-            track = track._replace(audit_at_s=min(track.audit_at_s, job.clock_s))
-        if not (outgrown and job.intact):
-            if track.history.all_rigid and not followed.coarse:
-                job.learn_lens(measured.registration)
-            track, estimate = following.conclude(job, track, measured)
-            return _placed(job, Tracking(track), estimate)
-    else:
-        measured = job.measurement(anchor, followed)
-    if due and job.policy.thin(measured):  # all that fog has left of the picture may be what is on the sensor
+    if _audit_due(job, track) and job.policy.thin(measured):  # all that fog has left may be what is on the sensor
         return _search(job, Lost("no_match", track), state, [])
-    return _placed(job, *inspect(job, track, measured, []))
+    drying = track.audit.dirty_lens and followed.inlier_ratio > _DRYING * track.audit.landmark_ratio
+    if _audit_due(job, track) or drying:
+        return _placed(job, *inspect(job, track, measured, []))
+    return _carry_on(job, *following.on_firm_ground(job, track, anchor, followed))
+
+
+def _audit_due(job: Job, track: Track) -> bool:
+    return track.audit_due(job.clock_s, intact=job.intact)
+
+
+def _carry_on(job: Job, track: Track, measured: Measurement) -> Outcome:
+    """With the same anchor, unless that has been left behind."""
+    patience = _WHILE_TURNING if following.is_turning(track, job.view) else 1
+    if job.policy.left_behind(measured, patience) and job.buckets.take("outgrow"):
+        if job.intact:
+            return _placed(job, *inspect(job, track, measured, []))
+        track = track.awaiting_intact(job.clock_s)
+    if track.history.all_rigid and not measured.registration.coarse:
+        job.learn_lens(measured.registration)
+    return _concluded(job, track, measured)
+
+
+def _concluded(job: Job, track: Track, measured: Measurement) -> Outcome:
+    track, estimate = following.conclude(job, track, measured)
+    return _placed(job, Tracking(track), estimate)
 
 
 def _placed(job: Job, state: Tracking, estimate: Estimate) -> Outcome:
@@ -117,8 +125,7 @@ def _placed(job: Job, state: Tracking, estimate: Estimate) -> Outcome:
     vouched = (anchor := job.map.anchor(state.track.anchor_id)) and anchor.reason == "tie"
     if vouched or (estimate.warp_error_px or 0) <= job.settings.tracking.max_error * max(job.map.reference.view.size):
         return state, estimate
-    back_off = BackOff().failed(job.view.descriptor, job.clock_s, job.settings.tracking.search_interval_s)
-    return Lost("no_match", None, back_off), grading.unplaced(estimate, "no_match")
+    return Lost("no_match", None, _failed(job, BackOff())), grading.unplaced(estimate, "no_match")
 
 
 def _search_due(job: Job, back_off: BackOff) -> BackOff | None:
@@ -191,7 +198,7 @@ def _search(job: Job, lost: Lost, before: State, provisional: list[Measurement])
     """Search the tied anchors; failing that, keep to a provisional one. `lost` is the state to fall back on."""
     track, expected = lost.track, job.map.last_warp
     if job.frame.blank:
-        return _lost(job, lost._replace(reason=job.frame.flatness, back_off=_failed(job, lost)))
+        return _lost(job, lost._replace(reason=job.frame.flatness, back_off=_failed(job, lost.back_off)))
     held = track and isinstance(before, Tracking) and job.followable(track.anchor_id)
     if track and held:
         expected = held.tie.through(track.pose.warp.lens).warp.then(track.predicted)
@@ -208,15 +215,15 @@ def _search(job: Job, lost: Lost, before: State, provisional: list[Measurement])
         reason = job.frame.flatness
     elif found == "no_match" and (job.size != job.view.size or not tied):
         reason = "view_changed"
-    lost = lost._replace(reason=reason, back_off=_failed(job, lost))
+    lost = lost._replace(reason=reason, back_off=_failed(job, lost.back_off))
     steady = (
         provisional[0] if provisional else relocalise(job, [each for each in ranked if not each.tied], [], expected)
     )
     return _untied(job, lost, steady) if isinstance(steady, Measurement) else _lost(job, lost)
 
 
-def _failed(job: Job, lost: Lost) -> BackOff:
-    return lost.back_off.failed(job.view.descriptor, job.clock_s, job.settings.tracking.search_interval_s)
+def _failed(job: Job, back_off: BackOff) -> BackOff:
+    return back_off.failed(job.view.descriptor, job.clock_s, job.settings.tracking.search_interval_s)
 
 
 def _lost(job: Job, state: Lost) -> Outcome:

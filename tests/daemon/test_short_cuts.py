@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources.opening import footage_for, open_footage
 from tests.support import SIZE, analyze, error_px, pipeline, pose, run, shot, site, write_pictures
 
-PANS = [0.02 * index + 60 * (index > 70) for index in range(130)]
+PANS = [0.02 * index + 15 * (index > 120) for index in range(170)]
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +23,27 @@ def clip(tmp_path_factory):
 
 def test_frames_without_the_loop_filter_are_marked_and_all_others_are_exact(clip):
     pairs = list(zip(footage_for(clip, site()), open_footage(clip), strict=True))
-    assert [index for index, (quick, _) in enumerate(pairs) if quick.intact] == [*range(51), 100]
+    assert [index for index, (quick, _) in enumerate(pairs) if quick.intact] == [*range(101), 150]
     assert all(np.array_equal(quick.view.luma, exact.view.luma) == quick.intact for quick, exact in pairs)
 
 
-@pytest.mark.parametrize(("settings", "exact"), [({}, True), ({"zones": {"stats_interval_s": 0}}, False)])
+@pytest.mark.parametrize(
+    ("settings", "exact"),
+    [({}, True), ({"zones": {"stats_interval_s": 0}}, False), ({"source": {"max_fps": 2}}, False)],
+)
 def test_whoever_needs_every_frames_pixels_gets_them(clip, settings, exact):
     assert all(frame.intact for frame in footage_for(clip, site(**settings), exact=exact))
 
 
+def test_a_stream_that_refreshes_without_keyframes_loses_no_frame(clip, tmp_path):
+    options = "-v error -c:v libx264 -preset veryfast -x264-params intra-refresh=1:bframes=0:keyint=30"
+    subprocess.run(["ffmpeg", "-i", clip, *options.split(), tmp_path / "refreshed.mp4"], check=True)
+    assert [frame.intact for frame in footage_for(tmp_path / "refreshed.mp4", site())] == [True] * len(PANS)
+
+
 def test_the_anchor_that_a_knock_calls_for_waits_for_a_keyframe(clip):
-    found = [each.estimate for each in pipeline().pump(footage_for(clip, site()), ())]
-    assert [index for index, each in enumerate(found) if each.changes] == [0, 100]
+    found = [each.estimate for each in pipeline(anchors={"max_shift_px": 10}).pump(footage_for(clip, site()), ())]
+    assert [index for index, each in enumerate(found) if each.changes] == [0, 150]
     assert all(error_px(each.H, pose(pan)) < 0.5 for each, pan in zip(found, PANS, strict=True))
 
 

@@ -2,14 +2,17 @@
 
 import signal
 import subprocess
+import time
 
 import cv2
 import pytest
 import requests
 
+from benchmarks import rig
 from benchmarks.rig import until
+from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.state import history
-from tests.support import shot, write_pictures
+from tests.support import SIZE, run, shot, write_pictures
 
 
 def test_kill_9_and_a_damaged_ledger_lose_no_picture(daemon, tmp_path):
@@ -68,3 +71,17 @@ def test_opencv_and_ffmpeg_read_a_steady_stream_while_another_viewer_stalls(
         assert subscriber.next("result", status="TRACKING")
     for picture in (read, cv2.imread(str(tmp_path / "one.png"))):
         assert cv2.absdiff(picture, shot())[10:-10, 25:].mean() < 8 and picture[:, :8].max() < 40
+
+
+def test_a_live_stream_is_decoded_roughly_and_a_viewer_gets_every_frame_all_the_same(daemon, camera, tmp_path):
+    encode((shot() for _ in range(50)), tmp_path / "short.mp4", SIZE, 25)
+    camera.start(rig.repeat(tmp_path / "short.mp4", tmp_path / "long.mp4", 60))
+    daemon.start()
+    until(lambda: (daemon.metric("frames_total", status="TRACKING") or 0) > 170)
+
+    def age_s():
+        return float(requests.get(f"{daemon.page}/frame.jpg", timeout=10).headers["X-Framedrift-Age"])
+
+    assert age_s() < 3
+    until(lambda: all((time.sleep(0.3), age_s())[1] < 0.5 for _ in range(8)))
+    assert "acknowledged" in run("anchor", "acknowledge", daemon.site_file).stdout
