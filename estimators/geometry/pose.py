@@ -16,7 +16,7 @@ BOUND_PER_DEVIATION = 2.0
 on the simulator, and checked on other scenes and on real cameras."""
 _CURVATURE = 0.5
 """Moving a pose to another lens is linear. It errs by this share of the move, for each unit of change in the bend."""
-_NEARLY_AS_SURE = 1.5
+_NEARLY_AS_SURE = 1.7
 _SHIFTS = np.diag([1.0, 1, 0, 0, 0, 0, 0, 0]) / 2
 
 
