@@ -43,7 +43,9 @@ def test_python_examples(card, example, capsys):
 def test_from_a_memory_card_to_a_plot_and_a_time_lapse(card):
     (card / "plots.yaml").write_text(blocks("docs/measuring.md", "yaml")[0])
     shell("".join(blocks("docs/measuring.md", "sh")[:2]), card)
-    assert all(words in (card / "report.html").read_text() for words in ("of plot-c", "3-day 90%", "fixed pixels"))
+    assert all(
+        words in (card / "report.html").read_text() for words in ("of plot-c", "3-day 90th percentile", "fixed pixels")
+    )
     assert (card / "stats.csv").read_text().count("TRUE") == 8 and (card / "season.mp4").stat().st_size
 
 

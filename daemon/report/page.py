@@ -51,7 +51,7 @@ def _zone_plot(name: str, series: Series, axis: Axis, knocks: list[int]) -> Plot
     ]
     for label, style, values, kept in (
         ("3-day 90th percentile", "main", gcc, good),
-        ("had the zone stayed put", "second", fixed, fixed > 0),
+        ("fixed pixels, had the zone stayed put", "second", fixed, fixed > 0),
     ):
         if series.dated and series.timed_s is not None and kept.any() and np.ptp(series.timed_s) > 3 * 86400:
             middles, summary = three_day_percentile(series.timed_s[at[kept]], values[kept])

@@ -47,16 +47,21 @@ def test_kill_9_at_200_random_moments_never_loses_the_reference(tmp_path, stored
     for delay_s in rng.uniform(0, 0.03, 200):
         camera = pipeline(tmp_path).camera
         assert camera.epoch.reference_id == stored
+        heard, said = os.pipe()
         if (child := os.fork()) == 0:
             try:
                 for _ in count():
                     adopt(camera.tracker, view, np.eye(3), 0.01)
+                    os.write(said, b".")
                     camera.save()
             finally:
                 os._exit(1)
+        os.close(said)
+        os.read(heard, 1)  # the first save is about to begin, however busy the machine is
         time.sleep(delay_s)
         os.kill(child, signal.SIGKILL)
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
+        os.close(heard)
     assert pipeline(tmp_path).camera.epoch.map.next_id > 20 and not list(tmp_path.glob("*damaged*"))
 
 
