@@ -19,7 +19,7 @@ from framedrift.estimators.solving.looks import NOISE_PX2, WITHIN_NOISE, Looks, 
 from framedrift.estimators.solving.prior import Prior, departures
 from framedrift.estimators.solving.registration import LandmarkSupport
 
-_SEEDS, _FINALISTS = 16, 5
+_SEEDS, _FINALISTS, _FAR_SHARE = 16, 5, 0.25
 _EXACT = 1.5
 """Times its noise: the squared residual at which a landmark counts a quarter."""
 _LASTING_PX2 = 0.1
@@ -133,8 +133,10 @@ class _Window:
         variances = self.variances(
             self.turned - shifts.dot(whitening.T.reshape(2, -1)).reshape(_SEEDS, *self.turned.shape)
         )
-        finalists, left = [], self._presence
-        for _ in range(_FINALISTS):
+        # The furthest ground is one too: a fit that has split the difference agrees with no landmark for far.
+        heights = self._support.landmarks.patches.points[:, 1]
+        finalists, left = [MAX_VARIANCE * (heights > np.quantile(heights[precise], _FAR_SHARE))], self._presence
+        for _ in range(_FINALISTS - 1):
             finalists.append(variances[_scores(variances, self._noise, left, self._support).argmax()])
             left = left * (finalists[-1] > WITHIN_NOISE * self._noise)
         return np.array(finalists)

@@ -36,7 +36,7 @@ Model = Callable[[Array, Array], "Array | None"]
 SWATCH_SIZE = SIDE_PX, SIDE_PX
 _CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
-_HOPELESS_PX = 6
+HOPELESS_PX = 6
 """The spread that the network gives its surest cells: about 1 for a hard match, and 7 to 12 for none."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
@@ -81,14 +81,16 @@ def _squeeze(size: Size) -> Array:
     return np.diag([max(size) / size[0], max(size) / size[1], 1])
 
 
-def propose(model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings) -> Proposal | None:
+def propose(
+    model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings, most_spread_px: float = np.inf
+) -> Proposal | None:
     """Each pass warps the frame by the estimate so far, and measures what is left."""
     rng, outline_px = np.random.default_rng(options.seed), corners_px(SWATCH_SIZE)
     anchor_to_frame, spread_px, moved_px = IDENTITY, 0.0, 0.0
     for _ in range(options.passes):
         moving = warped(frame.swatch, anchor_to_frame, SWATCH_SIZE)
         output = model(perturbed(moving, options, rng), perturbed(anchor.swatch, options, rng))
-        if output is None or not np.isfinite(output).all() or np.quantile(output[..., 2], 0.1) > _HOPELESS_PX:
+        if output is None or not np.isfinite(output).all() or np.quantile(output[..., 2], 0.1) > most_spread_px:
             return None
         seen = np.abs(project(anchor_to_frame, _CELLS)).max(1) < 1
         members = (

@@ -71,7 +71,8 @@ def on_firm_ground(registrar: Registrar, held: Registration, history: Looks, clo
     others = from_held_px >= _SAME_PX
     ours = max(scores[~others].max(initial=1e-9), scores[0] * (from_best_px[0] > _SAME_PX))
     lead = history.lead + math.log(ours / scores[others].max(initial=1e-9)) * others.any()
-    ground = Ground(held, registrar.variances, history._replace(lead=min(max(lead, 0), _MOST_LEAD * history.brief)))
+    most_lead = _MOST_LEAD * (history.brief and best > 0)  # a fit that no turn confirms earns none
+    ground = Ground(held, registrar.variances, history._replace(lead=min(max(lead, 0), most_lead)))
     if lead < -math.log(_CLEARLY_BETTER):
         ground = _switched(registrar, ground, companies, best)
     apart_px = from_held_px if ground.registration is held else from_best_px

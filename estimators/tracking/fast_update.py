@@ -44,7 +44,7 @@ _LINEAR_PX, _MOST_TRAVEL = 4, 0.04
 _FRAMES_AHEAD = 5
 """A landmark that is to leave the picture sooner than this is not chosen."""
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.24, 4
-"""An error in the lens's bend misplaces the corners by four times itself, for each pixel of that motion."""
+"""For each pixel moved, an error in the bend misplaces the corners by four times itself; in `focal_term`, once."""
 _LEAST_TRAVEL_PX = 0.6
 _MIMICKED_PX = 0.16
 """Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to."""
@@ -62,9 +62,10 @@ def _least_squares(jacobian: Array, weights: Array) -> Array:
 def _misfit_per_px(fit: Fit, prior: Prior, scale_px: float) -> float:
     """How far what is not known of the lens misplaces the corners, for each further pixel that the picture moves."""
     fitted, before = (
-        _MISFIT_PER_BEND * math.sqrt(each[0, 0]) for each in (fit.pose.lens_covariance, prior.lens_covariance)
+        math.sqrt(_MISFIT_PER_BEND**2 * each[0, 0] + each[-1, -1])
+        for each in (fit.pose.lens_covariance, prior.lens_covariance)
     )
-    return max(fitted, min(before / 4, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
+    return max(fitted, min(before / 2, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
 
 
 class FastUpdate:
