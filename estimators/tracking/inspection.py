@@ -34,9 +34,11 @@ def _learn_sensor(job: Job, measured: Measurement) -> None:
 
 
 def _met(job: Job, found: Measurement, known: list[Measurement]) -> list[Measurement]:
-    """The frame against the reference and the anchors that look most like it."""
+    """The frame against the reference and the anchors that look most like it; more, for a vague picture."""
     seen = {each.anchor.id for each in known}
-    others = [each for each in job.map.ranked(job.view, job.map.reference.id) if each.id not in seen][:_ANCHORS_MET]
+    vague = found.error * px_per_unit(job.map.reference.view.size) > job.settings.tracking.tolerance_px
+    count = _ANCHORS_MET * (2 if vague and not job.continuous else 1)
+    others = [each for each in job.map.ranked(job.view, job.map.reference.id) if each.id not in seen][:count]
     met = [relocalisation.meet(job, found, anchor) for anchor in others]
     unsettled = found.registration.tiles is not None or job.policy.thin(found) or not all(each.tied for each in others)
     if unsettled and not all(met) and (not job.continuous or job.buckets.take("meeting")):
