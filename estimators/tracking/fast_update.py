@@ -43,7 +43,7 @@ _LINEAR_PX, _MOST_TRAVEL = 4, 0.04
 """Since the full update: up to here the patches' places are linear in the motion; and, in units, the limit."""
 _FRAMES_AHEAD = 5
 """A landmark that is to leave the picture sooner than this is not chosen."""
-_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.2, 4
+_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """For each pixel moved, an error in the bend misplaces the corners by four times itself; in `focal_term`, once."""
 _LEAST_TRAVEL_PX = 0.6
 _MIMICKED_PX = 0.16
