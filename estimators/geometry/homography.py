@@ -82,7 +82,7 @@ def motion_of(matrix: Array) -> Array:
 
 def flat_jacobian(points: Array) -> Array:
     """(N, 2, 8): how each small motion moves each point, through a pinhole."""
-    changes = MOTIONS[:, :, :2].dot(points.T).T + MOTIONS[:, :, 2].T
+    changes = (MOTIONS[:, :, :2] @ points.T).T + MOTIONS[:, :, 2].T
     return np.asarray(changes[:, :2] - points[:, :, None] * changes[:, 2:])
 
 

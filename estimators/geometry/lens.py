@@ -76,24 +76,23 @@ class Lens(NamedTuple):
         points[:, 0], points[:, 1] = scale * x + centre_x, scale * y + centre_y
         return points
 
-    def derivatives(self, points: Array) -> tuple[Array, Array]:
-        """(N, 3, 8): how each point's ray changes with the seven terms, and with a zoom of the picture.
-
-        And (N, 2, 3): how a small change of its ray moves each point.
+    def derivatives(self, points: Array) -> tuple[Array, Array, Array]:
+        """Each point's ray, (3, N); how that changes with the seven terms and with a zoom of the picture, (3, 8, N);
+        and how a small change of the ray moves the point, (2, 3, N).
         """
         x, y, q, depth = self._parts(points)
+        offsets, axis = np.array([x, y]), np.array([[self.centre_x], [self.centre_y], [1]])
         slope = self.k1 + q * (2 * self.k2 + 3 * self.k3 * q)
-        along_x, along_y = 2 * slope * x, 2 * self.squeeze * slope * y
-        zoomed = along_x * points[:, 0] + along_y * points[:, 1]
-        depths = np.array([q, q * q, q * q * q, -along_x, -along_y, slope * y * y, 0 * q, zoomed]).T
-        changes = np.array([self.centre_x * depths, self.centre_y * depths, depths]).transpose(1, 0, 2)
-        changes[:, 0, 3] += depth - 1
-        changes[:, 1, 4] += depth - 1
-        changes[:, :2, 7] += points
-        outward = np.array([along_x, along_y, -1 - along_x * self.centre_x - along_y * self.centre_y])
-        outward /= np.maximum(depth - along_x * x - along_y * y, 0.1)
-        moves = np.array([x * outward, y * outward]).transpose(2, 0, 1)
-        return changes, moves + np.array([[1, 0, -self.centre_x], [0, 1, -self.centre_y]])
+        along = offsets * slope * [[2], [2 * self.squeeze]]
+        bulge, off_centre = (along * offsets).sum(0), axis[:2, 0].dot(along)
+        rays, squared = axis * depth, q * q
+        rays[:2] += offsets
+        changes = axis[:, None] * np.array([q, squared, squared * q, *-along, slope * y * y, 0 * q, bulge + off_centre])
+        changes[[0, 1], [3, 4]] += depth - 1
+        changes[:2, 7] += points.T
+        outward = np.array([*along, -1 - off_centre]) / np.maximum(depth - bulge, 0.1)
+        moves = offsets[:, None] * outward + np.array([[1, 0, -self.centre_x], [0, 1, -self.centre_y]])[:, :, None]
+        return rays, changes, moves
 
     def to_centred(self) -> Array:
         """3x3: from these rays to those of a lens with the same `k`, no centre and square pixels."""

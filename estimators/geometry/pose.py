@@ -33,7 +33,7 @@ class Pose(NamedTuple):
     @classmethod
     def of(cls, warp: RayWarp, joint: Array) -> Pose:
         """From the covariance of the motions and the lens together."""
-        sensitivity = np.linalg.solve(joint[LENS, LENS], joint[LENS, :8]).T
+        sensitivity = joint[:8, LENS].dot(inverse(joint[LENS, LENS]))
         return cls(warp, joint[:8, :8] - sensitivity @ joint[LENS, :8], sensitivity, joint[LENS, LENS])
 
     @classmethod
@@ -49,6 +49,8 @@ class Pose(NamedTuple):
         """As it would have been fitted with another lens."""
         if lens is self.warp.lens:
             return self
+        if not self.sensitivity.any():  # the reference's own
+            return self._replace(warp=self.warp._replace(lens=lens))
         change = np.subtract(lens, self.warp.lens)
         step = self.sensitivity.dot(change)
         covariance = self.covariance + (_CURVATURE * change[0]) ** 2 * step.dot(step) * _SHIFTS

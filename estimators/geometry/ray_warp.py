@@ -17,7 +17,7 @@ LENS = slice(8, 8 + TERMS)
 ZOOM = 8 + TERMS
 PARAMETERS = ZOOM + 1
 """A step of a warp is eight motions, then the terms of the lens, then the target's zoom."""
-_MOTION_ROWS = MOTIONS.transpose(2, 1, 0).reshape(3, 24)
+_MOTION_ROWS = MOTIONS.transpose(1, 0, 2).reshape(24, 3)
 _OVERHANG = 0.05
 _MIDDLE = 0.6 * np.array([[-1, -0.6], [1, -0.6], [1, 0.6], [-1, 0.6]])
 """Where a guess that knew nothing of the lens is likely to be right."""
@@ -73,32 +73,31 @@ class RayWarp(NamedTuple):
         )
         return self._replace(matrix=self.matrix.dot(turn))
 
-    def jacobian(self, points: Array) -> Array:
-        """(N, 2, PARAMETERS): the move of each source point that equals a small step of the warp."""
-        here = points / self.source_zoom
-        rays = self.lens.rays(here)
-        arrived = self.matrix.dot(rays)
-        there = self.lens.points(arrived)
-        changes, moves = self.lens.derivatives(np.concatenate([here, there]))
-        changes, changes_there, moves = changes[: len(here)], changes[len(here) :], moves[: len(here)]
-        length = np.sqrt(np.square(arrived).sum(0) / np.square(self.lens.rays(there)).sum(0))
-        back = length[:, None, None] * (homography.inverse(self.matrix) @ changes_there)
-        changes[:, :, :TERMS] -= back[:, :, :TERMS]
-        changes[:, :, TERMS] = back[:, :, TERMS]
-        by_motion = rays.T.dot(_MOTION_ROWS).reshape(-1, 3, 8)
-        return np.asarray((self.source_zoom * moves) @ np.concatenate([by_motion, changes], 2))
+    def jacobian(self, points: Array, landed: Array | None = None) -> Array:
+        """(N, 2, PARAMETERS): the move of each source point that equals a small step of the warp.
+
+        It saves time to give where the points have `landed`, if that is known.
+        """
+        count, there = len(points), (self(points) if landed is None else landed) / self.target_zoom
+        rays, changes, moves = self.lens.derivatives(np.concatenate([points / self.source_zoom, there]))
+        sent, arrived = rays[:, :count], rays[:, count:]
+        length = np.sqrt(np.square(self.matrix.dot(sent)).sum(0) / np.square(arrived).sum(0))
+        back = homography.inverse(self.matrix).dot((changes[:, :, count:] * length).reshape(3, -1)).reshape(3, 8, -1)
+        by_lens = changes[:, :TERMS, :count] - back[:, :TERMS]
+        by_step = np.concatenate([_MOTION_ROWS.dot(sent).reshape(3, 8, -1), by_lens, back[:, TERMS:]], 1)
+        return np.asarray(np.einsum("ijn,jpn->pin", self.source_zoom * moves[:, :, :count], by_step).T)
 
     @property
     def shift(self) -> float:
         """How far the middle of the picture moves."""
         (_, _, x), (_, _, y), (_, _, depth) = self.matrix.tolist()
-        return float(np.hypot(x, y) / max(abs(depth), 1e-9))
+        return float(math.hypot(x, y) / max(abs(depth), 1e-9))
 
     def shared_view(self, size: Size) -> Array:
         """The corners of about that part of the source which the target shows too. Beyond it, a lens is guesswork."""
         (_, _, x), (_, _, y), (_, _, depth) = self.matrix.tolist()
         outline, shift = corners(size), np.array([x, y]) / max(abs(depth), 1e-9)
-        return np.asarray(np.clip(outline, outline[0] - _OVERHANG - shift, outline[2] + _OVERHANG - shift))
+        return np.asarray(outline.clip(outline[0] - _OVERHANG - shift, outline[2] + _OVERHANG - shift))
 
     def distance(self, other: RayWarp, points: Array) -> float:
         """The mean distance between where the two put `points`."""

@@ -11,8 +11,8 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels, to_units
 from framedrift.estimators.geometry.ray_warp import RayWarp
 
-_KNOTS = 60
-"""Along the long side. The mapping is worked out at these, and is linear between them to about 0.02 px."""
+_KNOT_SPACING, _WIDEST_SPACING_PX = 0.73, 32
+"""Times the root of the long side. The mapping is worked out at knots, and is linear between them to about 0.02 px."""
 _BAND_PIXELS = 2_100_000
 _PROBES, _FLAT_PX = np.indices((5, 5)).reshape(2, -1).T / 4, 0.05
 """A mapping that is this near to a homography at these shares of the picture is drawn as one, which is quicker."""
@@ -20,7 +20,7 @@ _PROBES, _FLAT_PX = np.indices((5, 5)).reshape(2, -1).T / 4, 0.05
 
 def places(locate_px: Callable[[Array], Array], size: Size, rows: slice = slice(None)) -> Array:
     """For each pixel in these rows of a picture of `size`, where `locate_px` puts it."""
-    step, (top, bottom, _) = max(2, min(32, max(size) // _KNOTS)), rows.indices(size[1])
+    step, (top, bottom, _) = min(_WIDEST_SPACING_PX, round(_KNOT_SPACING * max(size) ** 0.5)), rows.indices(size[1])
     across, down = ((np.arange(-(-side // step) + 2) - 0.5) * step - 0.5 for side in (size[0], bottom - top))
     knots = np.stack(np.meshgrid(across, down + top), 2)
     located = np.clip(locate_px(knots.reshape(-1, 2)), -3e4, 3e4).astype(np.float32).reshape(knots.shape)

@@ -93,12 +93,11 @@ def _outlines(view: Pyramid) -> Array:
     """Long, thin strokes of a pure colour or white, wherever they are: an intrusion zone, a tripwire, a privacy box."""
     picture = view.colour(fitted(view.luma_size, 960))
     blue, green, red = cv2.split(picture)
-    most, least = cv2.max(cv2.max(blue, green), red), cv2.min(cv2.min(blue, green), red)
+    least = cv2.min(cv2.min(blue, green), red)
+    chroma = cv2.max(cv2.max(blue, green), red) - least
     unit = max(1.0, picture.shape[1] / 640)
-    vivid, white = (
-        cv2.morphologyEx(each, cv2.MORPH_TOPHAT, _box(5 * unit, 5 * unit)) for each in (most - least, least)
-    )
-    strokes = (((vivid > 50) & (most - least > 100)) | ((white > 40) & (least > 225))).view(np.uint8)
+    vivid, white = (cv2.morphologyEx(each, cv2.MORPH_TOPHAT, _box(5 * unit, 5 * unit)) for each in (chroma, least))
+    strokes = (((vivid > 50) & (chroma > 100)) | ((white > 40) & (least > 225))).view(np.uint8)
     found = np.zeros_like(strokes)
     for outline in cv2.findContours(strokes, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
         length = cv2.arcLength(outline, True) if len(outline) > 1 else 0
@@ -133,18 +132,19 @@ def first_evidence(view: Pyramid) -> Array:
     return np.asarray(np.maximum(0.6 * (outlines > 0), rim > 127), np.float32)
 
 
-def _agreement(one: Array, other: Array) -> Array:
-    """The local correlation of two orientation fields, at `EVIDENCE_SIZE`."""
-
-    def pooled(product: Array) -> Array:
-        return np.asarray(cv2.resize(cv2.blur(product, (13, 13)), EVIDENCE_SIZE).sum(2))
-
-    return np.asarray(pooled(one * other) / (np.sqrt(np.abs(pooled(one * one) * pooled(other * other))) + 0.03))
+def _pooled_product(one: Array, other: Array) -> Array:
+    """The local mean of the product of two orientation fields, at `EVIDENCE_SIZE`."""
+    product = one * other
+    return cv2.resize(cv2.blur(cv2.pyrDown(product[..., 0] + product[..., 1]), (7, 7)), EVIDENCE_SIZE)
 
 
 def stayed_put(evidence: Array, anchor_field: Array, frame_field: Array, aligned_field: Array) -> Array:
     """Update the evidence, from 0 to 1, that each place is on the sensor, from a frame whose scene has moved."""
-    in_place, with_scene = _agreement(anchor_field, frame_field), _agreement(anchor_field, aligned_field)
+    own = _pooled_product(anchor_field, anchor_field)
+    in_place, with_scene = (
+        _pooled_product(anchor_field, each) / (np.sqrt(np.abs(own * _pooled_product(each, each))) + 0.03)
+        for each in (frame_field, aligned_field)
+    )
     fixed = (in_place > 0.55) & (in_place > with_scene + 0.4)
     moving = (with_scene > 0.4) & (with_scene > in_place + 0.2)
     return np.asarray(np.clip(evidence + 0.6 * fixed - 0.3 * moving, 0, 1), np.float32)

@@ -25,8 +25,15 @@ def fitted(size: Size, long_side_px: int) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
+def _mean_of_three(one: Array, two: Array, three: Array) -> Array:
+    return cv2.addWeighted(cv2.addWeighted(one, 0.5, two, 0.5, 0), 2 / 3, three, 1 / 3, 0)
+
+
 def resized(picture: Array, size: Size) -> Array:
-    """Area averaging, by exact halvings first where the ratio is awkward, as those are several times faster."""
+    """Area averaging, by exact halves or thirds where it can, as those are several times faster."""
+    if picture.shape == (3 * size[1], 3 * size[0]):
+        rows = _mean_of_three(picture[0::3], picture[2::3], picture[1::3])
+        return _mean_of_three(*cv2.split(rows.reshape(size[1], size[0], 3)))
     while size[0] * 2 <= picture.shape[1] and size[1] * 2 <= picture.shape[0]:
         height, width = picture.shape[:2]
         if width % 2 or height % 2 or (width, height) == (3 * size[0], 3 * size[1]):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
+from framedrift.estimators.image.pyramid import resized
 
 _CELLS = (24, 14)
 _STRONG_EDGE, _FAINTEST, _MOST_GRAIN = 12, 0.55, 3.5
@@ -21,7 +24,7 @@ _WHITE, _MOST_BLOWN = 232, 0.6
 
 
 def _pooled(values: Array) -> Array:
-    return cv2.resize(values, _CELLS, interpolation=cv2.INTER_AREA)
+    return resized(values, _CELLS)
 
 
 def detail(thumbnail: Array, usable: Array) -> float:
@@ -29,7 +32,7 @@ def detail(thumbnail: Array, usable: Array) -> float:
     grey = cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), 0.8)
     # The smaller second derivative is near zero on the soft shading of a covered lens and on smeared streaks.
     across, down = (_pooled(cv2.Sobel(grey, -1, x, 2 - x) ** 2) for x in (2, 0))
-    return float(np.quantile(np.sqrt(np.minimum(across, down)) * (_pooled(usable) > 250), 0.93)) / 2
+    return quantile(np.sqrt(np.minimum(across, down)) * (_pooled(usable) > 250), 0.93) / 2
 
 
 def only_graphics(thumbnail: Array) -> bool:
@@ -39,30 +42,31 @@ def only_graphics(thumbnail: Array) -> bool:
     """
     grey = cv2.GaussianBlur(thumbnail.astype(np.float32), (0, 0), 1.5)
     steps = cv2.morphologyEx(cv2.blur(thumbnail, (2, 2)), cv2.MORPH_GRADIENT, np.ones((3, 3)))
-    usual = np.median(steps[::3, ::3])
+    usual = quantile(steps[::3, ::3], 0.5)
     between = cv2.dilate(steps, np.ones((9, 9))) < _STRONG_EDGE + 3 * usual
     if not 0.35 < between.mean() < 1 or np.mean(steps[~between] <= 1 + 2 * usual) < _LEAST_BACKGROUND:
         return False
-    structure = np.quantile(np.abs(cv2.Laplacian(grey, -1, ksize=3)[between][::3]), 0.97)
+    structure = quantile(np.abs(cv2.Laplacian(grey, -1, ksize=3)[between][::3]), 0.97)
     grain = cv2.mean(cv2.convertScaleAbs(cv2.Laplacian(thumbnail, cv2.CV_16S)), between.view(np.uint8))[0]
     return bool(structure < min(_MOST_GRAIN, _FAINTEST + _LEFT_OF_GRAIN * grain))
 
 
 def clarity(small: Array, usable: Array) -> tuple[float, bool]:
     """A figure that rises as focus and exposure settle, and whether the picture is plainly blurred or blown out."""
-    sharp, soft = (cv2.GaussianBlur(small.astype(np.float32), (0, 0), sigma) for sigma in (0.7, 2.2))
-    seen = usable[::2, ::2] > 0
-    steepest = [
-        np.quantile(cv2.magnitude(cv2.Sobel(each, -1, 1, 0), cv2.Sobel(each, -1, 0, 1))[::2, ::2][seen], 0.99)
-        for each in (sharp, soft)
-    ]
-    sharpness, blown = float(steepest[0] / (steepest[1] + 1e-6)), float((small[::2, ::2][seen] > _WHITE).mean())
+    values, seen = small.astype(np.float32), usable[::3, ::3] > 0
+
+    def steepest(blur_px: float) -> float:
+        grey = cv2.GaussianBlur(values, (2 * round(2.5 * blur_px) + 1,) * 2, blur_px)
+        across, down = (cv2.Sobel(grey, -1, x, 1 - x)[::3, ::3] for x in (1, 0))
+        return math.sqrt(quantile((across * across + down * down)[seen], 0.99))
+
+    sharpness, blown = steepest(0.7) / (steepest(2.2) + 1e-6), float((small[::3, ::3][seen] > _WHITE).mean())
     return (sharpness - 1) * (1 - blown), sharpness < _LEAST_SHARPNESS or blown > _MOST_BLOWN
 
 
 def denoised(grey: Array) -> Array:
     """Smoothed by as much as its grain calls for, which is judged where the picture is plainest."""
-    grain = float(np.quantile(_pooled(cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))), 0.1)) / 3.6
+    grain = quantile(_pooled(cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))), 0.1) / 3.6
     return grey if grain < 3 else cv2.GaussianBlur(grey, (0, 0), min(1.6, grain / 4))
 
 
@@ -82,7 +86,7 @@ def blurred_share(anchor: Array, frame: Array, usable: Array) -> float:
     if textured.sum() < 20:
         return 0.0
     kept = fine[1] / (fine[0] + 1e-6)
-    sharpest = float(np.quantile(kept[textured], 0.93))
+    sharpest = quantile(kept[textured], 0.93)
     soft = textured & (kept < 0.4 * sharpest)
     if sharpest < 0.5 or not soft.any():
         return 0.0

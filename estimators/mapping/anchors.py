@@ -49,12 +49,15 @@ class Measurement(NamedTuple):
     registration: Registration
     pose: Pose
     """From the reference to the frame."""
+    tie: Pose
+    """The anchor's, through the lens as this frame has shown it."""
 
     @classmethod
     def of(cls, anchor: Anchor, registration: Registration, misfit_per_shift: float) -> Measurement:
         link = registration.pose
         link = link.widened(math.hypot(registration.doubt, misfit_per_shift * link.warp.shift))
-        return cls(anchor, registration, anchor.tie.then(link) if anchor.error else link)
+        tie = anchor.tie.through(link.warp.lens)
+        return cls(anchor, registration, tie.then(link) if anchor.error else link, tie)
 
     @property
     def error(self) -> float:
@@ -108,7 +111,7 @@ class Map(NamedTuple):
     def tightened(self, measurements: list[Measurement]) -> Map:
         """With ties improved from anchors that matched one frame: the surer teach the less sure."""
         tightened = self
-        for anchor, registration, _ in measurements:
+        for anchor, registration, *_ in measurements:
             surer = [other for other in measurements if other.anchor.error < anchor.error]
             if surer:
                 guide = min(surer, key=lambda other: other.error)

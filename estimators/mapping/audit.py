@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, quantile
 from framedrift.estimators.geometry.homography import px_per_unit, size_of, span
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.geometry.resampling import aligned
@@ -15,8 +15,6 @@ from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.matching import keypoints
 from framedrift.estimators.solving.registration import Registrar, Registration
 
-_EVERY = 3
-"""A share is known well enough from every third keypoint."""
 _SAME_GAIN = 0.75, 1.33
 SOUND_INLIER_RATIO = 0.8
 """With this many landmarks in place, the lens is clean and the rows are straight."""
@@ -50,7 +48,9 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     anchor, frame, support = registrar.anchor, registrar.frame, measured.registration.landmarks
     photometric, ratio = light.photometric(anchor.view, frame.view), measured.registration.inlier_ratio
     # Something parked in view changes the histogram too, but leaves the contrast of the rest as it was.
-    same_gain = support is not None and _SAME_GAIN[0] < np.median(support.sample.gains[support.inliers]) < _SAME_GAIN[1]
+    same_gain = (
+        support is not None and _SAME_GAIN[0] < quantile(support.sample.gains[support.inliers], 0.5) < _SAME_GAIN[1]
+    )
     relit = frame.infrared != anchor.infrared or (
         photometric < anchor.settings.thresholds.photometric and not same_gain
     )
@@ -71,8 +71,8 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
     if found.light_change:
         return found
     anchor, options = registrar.anchor, registrar.anchor.settings.features
-    matches = keypoints.match(anchor.keypoints, registrar.frame.keypoints, options, _EVERY)
-    offered, inliers = anchor.keypoints.points[::_EVERY], matches.inliers(registration.pose.warp.__call__)
+    matches = keypoints.match(anchor.few_keypoints, registrar.frame.few_keypoints, options)
+    offered, inliers = anchor.few_keypoints.points, matches.inliers(registration.pose.warp.__call__)
     both = np.r_[matches.anchor[inliers], offered]
     found = found._replace(
         feature_ratio=float(inliers.sum() / max(1, len(offered))),
@@ -103,7 +103,7 @@ def row_bend(registrar: Registrar, warp: RayWarp) -> float:
     if (landmarks := registrar.anchor.landmarks) is None:
         return 0.0
     points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
-    points = points[variances <= max(0.05, np.quantile(variances, 0.3))]
+    points = points[variances <= max(0.05, quantile(variances, 0.3))]
     found, flow_px = quality.sparse_flow(anchor, aligned(frame, frame, warp, size_of(anchor))[0], points)
     bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
     return bend if bend * px_per_unit((1920, 1080)) > registrar.anchor.settings.quality.bend_px else 0.0

@@ -22,6 +22,8 @@ class Correspondences(NamedTuple):
     px_per_unit: float
     hidden_px2: Array | float = 0.0
     """Squared error that a point may have without its residual showing it."""
+    places: Array | None = None
+    """Where the guess puts the points, if the matcher has worked that out."""
 
 
 def whitening_for(information: Array) -> Array:

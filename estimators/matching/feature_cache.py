@@ -21,7 +21,7 @@ from framedrift.estimators.settings import Settings
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _LEAST_REDUCTION = 2
-_INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
+_INHERITED = ("landmarks", "keypoints", "few_keypoints", "phases", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
 _BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
 
@@ -108,6 +108,10 @@ class FeatureCache:
     @cached_property
     def keypoints(self) -> keypoints.Keypoints:
         return keypoints.orb(self.view.small, self.usable, self.settings.features)
+
+    @cached_property
+    def few_keypoints(self) -> keypoints.Keypoints:
+        return keypoints.few_orb(self.view, self.coarse_usable, self.settings.features)
 
     @cached_property
     def phases(self) -> Array:

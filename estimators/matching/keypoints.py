@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
@@ -11,6 +11,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import lengths, project, px_per_unit, size_of, to_units
+from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.settings import FeatureSettings
 
 
@@ -19,6 +20,7 @@ class Keypoints:
     points: Array
     descriptors: Array
     px_per_unit: float
+    """Of the picture in which the inlier distance is given."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,25 @@ class Matches:
         return lengths(anchor_to_frame(self.anchor) - self.frame) < self.gate
 
 
-def _describe(detector: cv2.Feature2D, grey: Array, usable: Array | None) -> Keypoints:
+def _describe(detector: cv2.Feature2D, grey: Array, usable: Array) -> Keypoints:
     keypoints, descriptors = detector.detectAndCompute(grey, usable)
-    points_px = np.array([keypoint.pt for keypoint in keypoints]).reshape(-1, 2)
+    points_px = np.array(cv2.KeyPoint.convert(keypoints), float).reshape(-1, 2)
     return Keypoints(project(to_units(size_of(grey)), points_px), descriptors, px_per_unit(size_of(grey)))
 
 
-def orb(grey: Array, usable: Array | None, options: FeatureSettings) -> Keypoints:
-    """Quick keypoints, for the tracker. Four levels span the zoom that a mounted camera sees."""
-    detector = cv2.ORB.create(
-        options.count, options.scale_factor, 4, 16, fastThreshold=12, scoreType=cv2.ORB_FAST_SCORE
-    )
-    return _describe(detector, grey, usable)
+def _orb(count: int, levels: int, options: FeatureSettings) -> cv2.ORB:
+    return cv2.ORB.create(count, options.scale_factor, levels, 16, fastThreshold=12, scoreType=cv2.ORB_FAST_SCORE)
+
+
+def orb(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
+    """Quick keypoints, for a search. Four levels span the zoom that a mounted camera sees."""
+    return _describe(_orb(options.count, 4, options), grey, usable)
+
+
+def few_orb(view: Pyramid, usable: Array, options: FeatureSettings) -> Keypoints:
+    """For an audit, which asks only what share agree with a known pose: a third as many, from the thumbnail."""
+    found = _describe(_orb(options.count // 3, 1, options), view.thumbnail, usable)
+    return replace(found, px_per_unit=px_per_unit(size_of(view.small)))
 
 
 def sift(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
@@ -52,13 +61,13 @@ def sift(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
     return _describe(cv2.SIFT.create(3 * options.count, contrastThreshold=0.015), grey, usable)
 
 
-def match(anchor: Keypoints, frame: Keypoints, options: FeatureSettings, every: int = 1) -> Matches:
-    """Nearest neighbours that pass the ratio test, for `every` so-manyth keypoint of the anchor."""
-    gate, points = options.ransac_px / frame.px_per_unit, anchor.points[::every]
+def match(anchor: Keypoints, frame: Keypoints, options: FeatureSettings) -> Matches:
+    """Nearest neighbours that pass the ratio test."""
+    gate, points = options.ransac_px / frame.px_per_unit, anchor.points
     if min(len(points), len(frame.points)) < 2:
         return Matches(np.empty((0, 2)), np.empty((0, 2)), gate)
     kind, norm = (cv2.CV_32S, cv2.NORM_HAMMING) if frame.descriptors.dtype == np.uint8 else (cv2.CV_32F, cv2.NORM_L2)
-    distances, nearest = cv2.batchDistance(anchor.descriptors[::every], frame.descriptors, kind, normType=norm, K=2)
+    distances, nearest = cv2.batchDistance(anchor.descriptors, frame.descriptors, kind, normType=norm, K=2)
     distinct = distances[:, 0] < options.ratio_test * distances[:, 1]
     return Matches(points[distinct], frame.points[nearest[distinct, 0].astype(int)], gate)
 

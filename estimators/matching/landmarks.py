@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Size, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.matching import patches
@@ -82,13 +83,12 @@ def _best_corners(view: Pyramid, plane: Array, usable: Array, count: int) -> Arr
     )
     across, down = np.linspace(0, small.shape[1], columns + 1), np.linspace(0, small.shape[0], rows + 1)
     inset = min(across[1], down[1]) / 8  # keeps neighbours from sharing one corner
-    found = []
-    for top, bottom in zip((down[:-1] + inset).astype(int), (down[1:] - inset + 1).astype(int), strict=True):
-        for left, right in zip((across[:-1] + inset).astype(int), (across[1:] - inset + 1).astype(int), strict=True):
-            _, best, _, (x, y) = cv2.minMaxLoc(strength[top:bottom, left:right])
-            found.append((best, left + x, top + y))
-    table = np.array(found)
-    strong = table[:, 0] > max(2e-6, 2e-3 * np.quantile(table[:, 0], 0.8))
+    tops, lefts = ((edges[:-1] + inset).astype(int) for edges in (down, across))
+    height, width = (max(1, int(edges[1] - 2 * inset + 1)) for edges in (down, across))
+    cells = sliding_window_view(strength, (height, width))[tops[:, None], lefts].reshape(rows, columns, -1)
+    y, x = np.divmod(cells.argmax(2), width)
+    table = np.stack([cells.max(2), lefts + x, tops[:, None] + y], 2).reshape(-1, 3)
+    strong = table[:, 0] > max(2e-6, 2e-3 * quantile(table[:, 0], 0.8))
     return np.asarray(np.clip(np.rint((table[strong, 1:] + 0.5) * scale - PATCH_PX / 2), 1, size - PATCH_PX - 1), int)
 
 
@@ -99,7 +99,7 @@ def find(view: Pyramid, usable: Array, options: LandmarkSettings, *, coarse: boo
     if len(origins) < options.min_agreeing:
         return None
     found = patches.cut(plane, origins)
-    faint = min(_FAINT_LEVELS * PATCH_PX, _FAINT_SHARE * np.quantile(found.contrasts, 0.9))
+    faint = min(_FAINT_LEVELS * PATCH_PX, _FAINT_SHARE * quantile(found.contrasts, 0.9))
     boldness = 1 / (1 + (faint / found.contrasts) ** 4)
     return Landmarks(found, cell_of(found.points, view.size, grid(view.size, options.count)), boldness, coarse)
 

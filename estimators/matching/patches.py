@@ -44,6 +44,7 @@ class Sample(NamedTuple):
 class Patches:
     points: Array
     whitening: Array
+    unwhitening: Array
     px_per_unit: float
     readers: Array
     """(N, 3, pixels): the rows that give a patch's two shifts and its amplitude."""
@@ -52,10 +53,9 @@ class Patches:
     """The share of its energy that a whitened shift of one pixel changes."""
 
     def only(self, chosen: Array) -> Patches:
-        points, whitening, readers, contrasts, slopes = (
-            each.take(chosen, 0) for each in (self.points, self.whitening, self.readers, self.contrasts, self.slopes)
-        )
-        return Patches(points, whitening, self.px_per_unit, readers, contrasts, slopes)
+        arrays = self.points, self.whitening, self.unwhitening, self.readers, self.contrasts, self.slopes
+        points, whitening, unwhitening, *rest = (each.take(chosen, 0) for each in arrays)
+        return Patches(points, whitening, unwhitening, self.px_per_unit, *rest)
 
     def probes_px(self, warp: RayWarp, size: Size) -> Array:
         """(2, N, PROBES): where each patch's probes lie in a frame of `size`."""
@@ -80,7 +80,7 @@ class Patches:
 
 
 def _without_plane(pixels: Array) -> Array:
-    return np.asarray(pixels - (pixels @ _PLANE) @ _PLANE.T)
+    return np.asarray(pixels - pixels.dot(_PLANE).dot(_PLANE.T))
 
 
 def cut(luma: Array, origins_px: Array) -> Patches:
@@ -107,15 +107,22 @@ def cut(luma: Array, origins_px: Array) -> Patches:
     whitening = whitening_for((smooth @ smooth.transpose(0, 2, 1)).astype(float))
     readers = np.concatenate([whitening.astype(np.float32) @ to_shift * contrasts[:, None, None], pattern], 1)
     slopes = (whitening[:, 1:] @ information @ whitening[:, 1, :, None]).ravel() / contrasts**2 + 1e-4
-    return Patches(points, whitening, px_per_unit(size), readers, contrasts.astype(float), slopes)
+    return Patches(
+        points, whitening, np.linalg.inv(whitening), px_per_unit(size), readers, contrasts.astype(float), slopes
+    )
 
 
 def stretches(probes_px: Array) -> Array:
     """(N, 2, 2): how a small shift of each patch in its anchor moves it in the frame."""
-    return np.asarray(probes_px.dot(_TO_AFFINE[:, 1:]).transpose(1, 0, 2))
+    return np.asarray((probes_px @ _TO_AFFINE[:, 1:]).transpose(1, 0, 2))
 
 
-def in_view(probes_px: Array, luma: Array) -> Array:
-    """Which patches lie wholly inside the frame."""
-    (x, y), (width, height), rim = probes_px.dot(_TO_AFFINE[:, 0]), size_of(luma), PATCH_PX / 2
-    return np.asarray((np.minimum(x, y) > rim) & (x < width - 1 - rim) & (y < height - 1 - rim))
+def centres_px(probes_px: Array) -> Array:
+    """(2, N): where the middle of each patch lies."""
+    return np.asarray(probes_px @ _TO_AFFINE[:, 0])
+
+
+def in_view(places_px: Array, size: Size, margin_px: float = 0) -> Array:
+    """Which patches with these (2, N) centres lie wholly inside a frame."""
+    (x, y), rim = places_px, PATCH_PX / 2 + margin_px
+    return np.asarray((np.minimum(x, y) > rim) & (x < size[0] - 1 - rim) & (y < size[1] - 1 - rim))

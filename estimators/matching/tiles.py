@@ -72,7 +72,8 @@ class Tiles:
         self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
         taper = np.sqrt(np.hanning(side + 2)[1:-1])
         self._window = np.repeat(np.outer(taper, taper)[..., None], 2, 2).astype(np.float32)
-        self._spectra, self._energies = self._transform(field)
+        spectra, self._energies = self._transform(field)
+        self._conjugates = np.conjugate(spectra, out=spectra)
         lags = np.arange(-_REACH_PX, _REACH_PX + 1)
         self._to_lags = np.exp(2j * np.pi * np.outer(np.arange(side), lags) / side).astype(np.complex64) / side
 
@@ -84,18 +85,20 @@ class Tiles:
             tile = padded[y : y + side, x : x + side] * self._window
             energies.append(cv2.norm(tile))
             cv2.dft(tile, spectrum)
-        return spectra.view(np.complex64)[..., 0], np.array(energies)
+        return spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)
 
     def correlate(self, field: Array) -> Surfaces:
         spectra, energies = self._transform(field)
-        spectra *= self._spectra.conj()
+        spectra *= self._conjugates
         # Damping the few strongest frequencies keeps one long edge from drowning the rest of its tile.
         magnitudes = np.abs(spectra)
         level = 10 * magnitudes.mean(axis=(1, 2), keepdims=True) + 1e-9
-        spectra *= level / (magnitudes + level)
+        magnitudes += level
+        spectra *= np.divide(level, magnitudes, out=magnitudes)
         half = (spectra.reshape(-1, self.side) @ self._to_lags).reshape(len(spectra), self.side, -1)
         surfaces = (self._to_lags.T @ half).real / (energies * self._energies + 1e-6)[:, None, None]
-        chance = np.maximum(1.48 * np.median(np.abs(surfaces[:, ::2, ::2]), axis=(1, 2)), 0.9 / self.side)
+        sizes = np.sort(np.abs(surfaces[:, ::2, ::2]).reshape(len(surfaces), -1))
+        chance = np.maximum(1.48 * sizes[:, sizes.shape[1] // 2], 0.9 / self.side)
         textured = np.minimum(energies, self._energies) > self.side / 100
         return Surfaces(self, surfaces * (textured / chance)[:, None, None], chance, textured)
 
@@ -157,7 +160,7 @@ class Surfaces(NamedTuple):
 
 
 def _evidence(deviations: Array) -> Array:
-    return np.asarray((np.clip(deviations - 1.5, 0, 4) / 4) ** 2)
+    return np.asarray(np.square((deviations / 4 - 0.375).clip(0, 1)))
 
 
 def _around(lags_px: Array, radius_px: float, reach_px: int) -> Array:

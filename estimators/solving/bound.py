@@ -44,28 +44,26 @@ class Solution:
         for _ in range(6 if pose.warp.lens.bend < -0.3 else 0):
             here = np.where(pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY, 0.95 * here, here)
         self._points = there = self.to_reference(here)
-        self.homography = self._nearest(here, there, reference, frame_size)
+        self.homography, misfits = self._nearest(here, there, reference, frame_size)
         """From the frame to the reference."""
-        self._jacobian = pose.warp.jacobian(there)
-        errors, misfits = (
-            self._with_parallax(pose.errors_by(self._jacobian), there),
-            lengths(project(self.homography, here) - there),
-        )
+        self._jacobian = pose.warp.jacobian(there, here)
+        errors = self._with_parallax(pose.errors_by(self._jacobian), there)
         self.warp_error = _worst(errors)
         self.homography_error = _worst(np.sqrt(errors * errors + misfits * (misfits + errors)))
 
-    def _nearest(self, here: Array, there: Array, reference: FeatureCache | None, frame_size: Size) -> Array:
-        """Over the whole view. As that becomes hopeless, it gives up the sky for the ground that users measure."""
+    def _nearest(self, here: Array, there: Array, reference: FeatureCache | None, size: Size) -> tuple[Array, Array]:
+        """With its misfits. As the whole view becomes hopeless, it gives up the sky for the ground."""
         if (whole := cv2.findHomography(here, there)[0]) is None:
-            return self.to_reference.matrix
-        given_up = np.interp(_worst(lengths(project(whole, here) - there)), _HOPELESS, (0, 1))
-        if not (given_up and reference and reference.landmarks):
-            return np.asarray(whole)
+            whole = self.to_reference.matrix
+        misfits = lengths(project(whole, here) - there)
+        if _worst(misfits) < _HOPELESS[0] or not (reference and reference.landmarks):
+            return whole, misfits
         detail = reference.landmarks.patches.points[reference.landmarks.boldness > _LEAST_BOLDNESS]
         seen = self.pose.warp(detail)
-        inside = (np.abs(seen) < corners(frame_size)[2]).all(1)
+        inside = (np.abs(seen) < corners(size)[2]).all(1)
         part = cv2.findHomography(seen[inside], detail[inside])[0] if inside.sum() > len(here) else None
-        return np.asarray(whole if part is None else whole + given_up * (part - whole))
+        mixed = whole if part is None else whole + np.interp(_worst(misfits), _HOPELESS, (0, 1)) * (part - whole)
+        return mixed, lengths(project(mixed, here) - there)
 
     def errors_at(self, points: Array) -> Array:
         """What the warp's error at points of the reference stays within 19 times in 20."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, quantile
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS
 from framedrift.estimators.matching.landmarks import MAX_VARIANCE
 from framedrift.estimators.solving.looks import NOISE_PX2, WITHIN_NOISE, Looks, off_turn
@@ -59,24 +59,28 @@ def _turns(support: LandmarkSupport, prior: Prior) -> Array:
 
 
 def _exactness(variances: Array, noise_px2: Array) -> Array:
-    return np.asarray(1 / (1 + variances / (_EXACT * noise_px2)) ** 2)
+    return np.asarray(np.square(_EXACT * noise_px2 / (_EXACT * noise_px2 + variances)))
 
 
-def _scores(variances: Array, noise_px2: Array, presence: Array, support: LandmarkSupport) -> Array:
-    """For each row of `variances`, how well its company stands for the ground: large, spread out and set apart."""
-    exact, points = _exactness(variances, noise_px2) * presence, support.landmarks.patches.points
-    near = np.maximum(exact, presence / (1 + (variances / _NEAR_PX2) ** 2))
-    count = exact.sum(1) + 1e-6
-    spread = exact.dot(np.square(points).sum(1)) / count - np.square(exact.dot(points) / count[:, None]).sum(1)
-    trust = (1 + support.firmness / support.firmness.max()) * np.exp(-_HEIGHT * points[:, 1])
-    worth = exact.dot(trust * np.log(MAX_VARIANCE / noise_px2))
-    return np.asarray(worth * (count / (near.sum(1) + 1e-6)) * np.sqrt(np.abs(spread)))
+class _Scorer:
+    """How well a company stands for the ground: by being large, spread out and set apart."""
+
+    def __init__(self, support: LandmarkSupport, noise_px2: Array) -> None:
+        self._noise, (x, y) = noise_px2, support.landmarks.patches.points.T
+        trust = (1 + support.firmness / support.firmness.max()) * np.exp(-_HEIGHT * y)
+        self._moments = np.array([np.ones_like(x), x, y, x * x + y * y, trust * np.log(MAX_VARIANCE / noise_px2)]).T
+
+    def __call__(self, variances: Array, presence: Array) -> Array:
+        """A score for each row of `variances`."""
+        exact = _exactness(variances, self._noise) * presence
+        near = np.maximum(exact, presence / (1 + np.square(variances / _NEAR_PX2)))
+        count, x, y, squares, worth = exact.dot(self._moments).T
+        return np.asarray(worth * np.sqrt(np.abs(count * squares - x * x - y * y)) / (near.sum(1) + 1e-6))
 
 
 def score(support: LandmarkSupport) -> float:
     """That of the fitted pose, by this frame alone."""
-    noise = np.clip(support.noise_px2, *NOISE_PX2)
-    return float(_scores(support.fit.squared_px[None], noise, support.matched, support)[0])
+    return float(_Scorer(support, support.noise_px2.clip(*NOISE_PX2))(support.fit.squared_px[None], support.matched)[0])
 
 
 class Companies(NamedTuple):
@@ -99,8 +103,9 @@ class _Window:
         self._moves_px = np.array([look.moves_px for look in looks], np.float32)
         self._matched = np.array([look.matched for look in looks], np.float32)
         self._seen = self._matched.sum(0) + 1e-6
-        self._own_noise = (self._matched * [look.noise_px2 for look in looks]).sum(0) / self._seen
+        self._own_noise = (self._matched * np.array([look.noise_px2 for look in looks], np.float32)).sum(0) / self._seen
         self._noise, self._presence = np.clip(self._own_noise, *NOISE_PX2), self._seen / len(looks) * looks[-1].matched
+        self._scorer, self._shares = _Scorer(support, self._noise), self._matched / self._seen
         self.pace = _VIDEO if history.brief else _PICTURES
         self.to_motions = _turns(support, prior)
         self._jacobian = support.fit.jacobian_px.dot(self.to_motions).astype(np.float32)
@@ -108,20 +113,21 @@ class _Window:
         self._normals = (by_axis[:, :, :, None] * by_axis[:, :, None]).sum(0).reshape(-1, 25)
 
     def variances(self, residuals_px: Array) -> Array:
-        seen = residuals_px * self._matched[:, None]
-        squared = np.minimum(seen[..., 0, :] ** 2 + seen[..., 1, :] ** 2, 4).sum(-2) / self._seen
-        lasting = np.minimum(np.square(seen.sum(-3) / self._seen).sum(-2), _LASTING_PX2)
+        squares = np.square(residuals_px)
+        squared = np.einsum("...ln,ln->...n", np.minimum(squares[..., 0, :] + squares[..., 1, :], 4), self._shares)
+        lasting = np.square(np.einsum("...lin,ln->...in", residuals_px, self._shares)).sum(-2).clip(0, _LASTING_PX2)
         return np.asarray(np.maximum(0, squared - lasting * (self.pace.forgiven * (1 - 1 / len(self._matched)))))
 
     def scores(self, variances: Array) -> Array:
-        return _scores(variances, self._noise, self._presence, self._support)
+        return self._scorer(variances, self._presence)
 
     def shifts_px(self, turns_px: Array) -> Array:
-        return np.asarray(turns_px.astype(np.float32).dot(self._jacobian.T).reshape(*turns_px.shape[:-1], 2, -1))
+        return np.asarray((turns_px.astype(np.float32) @ self._jacobian.T).reshape(*turns_px.shape[:-1], 2, -1))
 
     def seeded(self) -> Array:
         """The variances under the best few companies that differ, each of which moves as one precise landmark does."""
-        whitening = self._support.landmarks.patches.whitening.astype(np.float32)
+        marks = self._support.landmarks.patches
+        whitening = marks.whitening.astype(np.float32)
         breadth = np.abs(whitening[:, 0, 0] * whitening[:, 1, 1] - whitening[:, 0, 1] * whitening[:, 1, 0])
         precise = np.argsort(-self._presence * self._support.landmarks.boldness * breadth / np.sqrt(self._noise))[
             : np.count_nonzero(self._presence) * 2 // 3
@@ -129,24 +135,23 @@ class _Window:
         seeds = precise[np.argsort(-self._support.firmness[precise])][
             np.linspace(0, len(precise) - 1, _SEEDS).astype(int)
         ]
-        shifts = (np.linalg.inv(whitening[seeds]) @ self.turned[:, :, seeds].T).transpose(0, 2, 1)
-        variances = self.variances(
-            self.turned - shifts.dot(whitening.T.reshape(2, -1)).reshape(_SEEDS, *self.turned.shape)
-        )
+        shifts = (marks.unwhitening[seeds].astype(np.float32) @ self.turned[:, :, seeds].T).transpose(0, 2, 1)
+        moved = shifts.reshape(-1, 2).dot(whitening.T.reshape(2, -1)).reshape(_SEEDS, *self.turned.shape)
+        variances = self.variances(self.turned - moved)
         # The furthest ground is one too: a fit that has split the difference agrees with no landmark for far.
-        heights = self._support.landmarks.patches.points[:, 1]
-        finalists, left = [MAX_VARIANCE * (heights > np.quantile(heights[precise], _FAR_SHARE))], self._presence
+        heights = marks.points[:, 1]
+        finalists, left = [MAX_VARIANCE * (heights > quantile(heights[precise], _FAR_SHARE))], self._presence
         for _ in range(_FINALISTS - 1):
-            finalists.append(variances[_scores(variances, self._noise, left, self._support).argmax()])
+            finalists.append(variances[self._scorer(variances, left).argmax()])
             left = left * (finalists[-1] > WITHIN_NOISE * self._noise)
-        return np.array(finalists)
+        return np.array(finalists, np.float32)
 
     def refitted(self, residuals_px: Array, variances: Array, summed: Callable[[Array], Array]) -> Array:
         """(companies, looks, 5): the turns that fit each company best. `summed` may tie the looks together."""
         for rounds_left in reversed(range(self.pace.rounds)):
             weights = (_exactness(variances, self._noise) / self._noise).astype(np.float32)[:, None] * self._matched
-            normals = summed(weights.dot(self._normals)).reshape(len(weights), -1, 5, 5) + np.eye(5)
-            pulls = summed((residuals_px * weights[:, :, None]).reshape(*weights.shape[:2], -1).dot(self._jacobian))
+            normals = summed(weights @ self._normals).reshape(len(weights), -1, 5, 5) + np.eye(5)
+            pulls = summed((residuals_px * weights[:, :, None]).reshape(*weights.shape[:2], -1) @ self._jacobian)
             steps = np.linalg.solve(normals, pulls[..., None])[..., 0]
             variances = self.variances(residuals_px - self.shifts_px(steps)) if rounds_left else variances
         return np.asarray(steps)
@@ -159,7 +164,7 @@ class _Window:
     def restlessness(self) -> float:
         """From 0 to 1: how far the landmarks' residuals change from look to look, beyond their noise."""
         changes = self.variances(self.fitted - self.fitted.mean(0)) / np.maximum(self._own_noise, NOISE_PX2[0])
-        return float(np.interp(np.median(changes[self._presence > 0]), _RESTLESS, (0, 1)))
+        return float(np.interp(quantile(changes[self._presence > 0], 0.5), _RESTLESS, (0, 1)))
 
 
 def companies_of(history: Looks, support: LandmarkSupport, prior: Prior) -> Companies:

@@ -30,6 +30,8 @@ _EYE = np.eye(PARAMETERS)
 
 class Fit(NamedTuple):
     pose: Pose
+    step: Array
+    """From `start` to the pose."""
     step_px: float
     """How far this fit moved the points from where it started, a zoom's second order included."""
     residuals_px: Array
@@ -73,8 +75,9 @@ def reweighted(
 
 def jacobian_of(warp: RayWarp, found: Correspondences) -> Array:
     """(2N, PARAMETERS): the whitened shifts that a step of the warp explains, in pixels."""
-    by_point = (found.px_per_unit * found.whitening) @ warp.jacobian(found.points)
-    return np.ascontiguousarray(by_point.transpose(1, 0, 2)).reshape(-1, PARAMETERS)
+    whitening = np.ascontiguousarray(found.whitening.T) * found.px_per_unit
+    by_point = np.einsum("jin,pjn->pin", whitening, warp.jacobian(found.points, found.places).T)
+    return np.asarray(by_point.reshape(PARAMETERS, -1).T)
 
 
 def fit(
@@ -117,6 +120,7 @@ def fit(
     zoom_as_motions[:8, ZOOM] = adjoint(inverse(warp.matrix))[:, 3]
     return Fit(
         Pose.of(warp.stepped(step), zoom_as_motions @ covariance @ zoom_as_motions.T),
+        step,
         math.sqrt(abs(step.dot(normal).dot(step)) / total) + step[ZOOM] ** 2 * found.px_per_unit,
         found.shifts_px - explained,
         squared,
@@ -132,7 +136,8 @@ def fit(
 
 def _together(points: Array, pulls: Array, independent: float) -> float:
     """How many times larger the variance is than if each point erred alone."""
-    low = points.min(0)
-    blocks = ((points - low) * (_BLOCKS / (points.max(0) - low + 1e-6))).astype(int).dot([1, _BLOCKS])
-    across, down = (np.bincount(blocks, each) for each in pulls)
+    places = np.ascontiguousarray(points.T)
+    places = places - places.min(1, keepdims=True)
+    column, row = (places * (_BLOCKS / (places.max(1, keepdims=True) + 1e-6))).astype(int)
+    across, down = (np.bincount(column + _BLOCKS * row, each) for each in pulls)
     return max(1.0, _CAUTION * float(across.dot(across) + down.dot(down)) / (independent + 1e-30))

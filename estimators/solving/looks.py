@@ -56,9 +56,11 @@ class Looks(NamedTuple):
         earlier = self.looks[1 - _LOOKS :] if support.landmarks is self.landmarks else ()
         fit, marks = support.fit, support.landmarks.patches
         turned = fit.residuals_px + fit.jacobian_px[:, :8].dot(off_turn(support)).reshape(2, -1)
-        moves_px = whitened(marks.whitening, (fit.pose.warp(marks.points) - marks.points) * marks.px_per_unit)
+        moves_px = (
+            whitened(marks.whitening, (support.places - marks.points) * marks.px_per_unit) + support.sample.shifts_px
+        )
         both = np.array([fit.residuals_px, turned], np.float32)
-        look = Look(both, support.noise_px2, support.matched, moves_px + fit.residuals_px, _is_rigid(support), clock_s)
+        look = Look(both, support.noise_px2, support.matched, moves_px, _is_rigid(support), clock_s)
         return Looks(support.landmarks, (*earlier, look), self.lead * bool(earlier))
 
     @property
@@ -72,6 +74,7 @@ class Looks(NamedTuple):
 
     def steady_residuals_px(self) -> Array:
         """Each landmark's residual if it holds steady, as that of parallax does and that of wind does not; else 0."""
-        residuals, noise = np.array([look.residuals_px[0] for look in self.looks]), self.looks[-1].noise_px2
-        steady = np.square(residuals.mean(0)).sum(0) - 9 * residuals.var(0).sum(0) - 16 * noise
-        return np.asarray(np.sqrt(np.maximum(steady, 0)) * np.all([look.matched for look in self.looks], 0))
+        residuals, count = np.array([look.residuals_px[0] for look in self.looks]), len(self.looks)
+        lasting, whole = np.square(residuals.sum(0) / count).sum(0), np.square(residuals).sum((0, 1)) / count
+        steady = lasting - 9 * (whole - lasting) - 16 * self.looks[-1].noise_px2
+        return np.asarray(np.sqrt(np.maximum(steady, 0)) * np.array([look.matched for look in self.looks]).all(0))

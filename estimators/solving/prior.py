@@ -7,13 +7,13 @@ when they contradict that, as a drone's, a zoom's or a fisheye's do.
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import motion_of
+from framedrift.estimators.geometry.homography import inverse, motion_of
 from framedrift.estimators.geometry.lens import PINCUSHION, TERMS, usual_lenses
 from framedrift.estimators.geometry.ray_warp import LENS, PARAMETERS, ZOOM, RayWarp
 
@@ -22,8 +22,8 @@ _LEAST_ZOOM, _LEAST_SKEW, _SKEW_PER_SHIFT = 3e-4, 1e-4, 0.022
 _WIDTHS = np.array([1.0, 4, 16, 64, 1000, 2])
 _ZOOMS = np.array([1e-5] * 5 + [0.2])
 """Five ever looser turns, and a turn with a change of zoom."""
-MOUNTED = np.log([0.89, 0.07, 0.015, 0.01, 0.005, 0.01])
-ANY_CAMERA = np.log([0.2, 0.05, 0.05, 0.05, 0.6, 0.05])
+MOUNTED = 0.89, 0.07, 0.015, 0.01, 0.005, 0.01
+ANY_CAMERA = 0.2, 0.05, 0.05, 0.05, 0.6, 0.05
 """The chance of each, for a camera that is being tracked and for two pictures about which nothing is known."""
 _UNLIKELY = 0.04
 """The bound is to hold 19 times in 20, so a part of the mixture that is less likely than this does not widen it."""
@@ -75,32 +75,50 @@ def departures(warp: RayWarp) -> tuple[Array, Array]:
     return np.array(values), np.array(rows, float)
 
 
+class _Mixture(NamedTuple):
+    """A row for each part: every width of turn, with every kind of lens."""
+
+    chances: Array
+    widths: Array
+    deviations: Array
+    """Of the zoom and the lens's terms."""
+    means: Array
+
+
+@lru_cache(8)
+def _mixture(size: Size, chances: tuple[float, ...], flat_chance: float) -> _Mixture:
+    kinds = 2 if flat_chance else 1
+    means, deviations = (np.repeat(each[:kinds], len(_WIDTHS), 0) for each in usual_lenses(size))
+    joint = np.log(np.outer([1 - flat_chance, flat_chance][:kinds], chances)).ravel()
+    return _Mixture(joint, np.tile(_WIDTHS, kinds), np.c_[np.tile(_ZOOMS, kinds), deviations], means)
+
+
 class Prior:
-    def __init__(self, size: Size, lens: Evidence, chances: Array = MOUNTED, flat_chance: float = 0.5) -> None:
+    def __init__(
+        self, size: Size, lens: Evidence, chances: tuple[float, ...] = MOUNTED, flat_chance: float = 0.5
+    ) -> None:
         """`lens` is what is known of this camera's, and `flat_chance` the chance beforehand that it does not bend."""
-        self.lens, kinds = lens, 2 if flat_chance else 1
-        means, deviations = (each[:kinds] for each in usual_lenses(size))
-        self._lens_deviations = np.repeat(deviations, len(_WIDTHS), 0)
-        self._lens_means = np.repeat(means, len(_WIDTHS), 0)
-        self._widths, self._zooms = np.tile(_WIDTHS, kinds)[:, None], np.tile(_ZOOMS, kinds)
-        self._chances = (np.log([1 - flat_chance, flat_chance][:kinds])[:, None] + chances).ravel()
-        self.lens_information = lens.information + np.diag(deviations[0] ** -2.0)
+        self.lens, self._parts = lens, _mixture(size, chances, flat_chance)
+        self.lens_information = lens.information + np.diag(self._parts.deviations[0, 1:] ** -2.0)
         """How firmly the lens is held, at the least."""
 
     @cached_property
     def lens_covariance(self) -> Array:
-        return np.linalg.inv(self.lens_information)
+        return inverse(self.lens_information)
 
     def posterior(self, warp: RayWarp, measured: Evidence) -> Posterior:
         """Weigh each part of the mixture by how well it explains the `measured` step from `warp`."""
-        values, turn_rows = departures(warp)
+        parts, (values, turn_rows) = self._parts, departures(warp)
         lens_rows, lens, slack = np.zeros((TERMS, PARAMETERS)), np.array(warp.lens), _SKEW_PER_SHIFT * warp.shift
         lens_rows[:, LENS] = warp.lens.independent_terms()
         rows = np.concatenate([turn_rows, lens_rows])
-        misses, deviations = np.empty((2, len(self._chances), len(rows)))
-        misses[:, :_TURN_ROWS], misses[:, _TURN_ROWS:] = values, lens_rows[:, LENS] @ lens - self._lens_means
-        deviations[:, :5] = self._widths * [math.hypot(_LEAST_ZOOM, slack), *[math.hypot(_LEAST_SKEW, slack)] * 4]
-        deviations[:, 5], deviations[:, _TURN_ROWS:] = self._zooms, self._lens_deviations
+        misses, deviations = np.empty((2, len(parts.chances), len(rows)))
+        misses[:, :_TURN_ROWS], misses[:, _TURN_ROWS:] = values, lens_rows[:, LENS] @ lens - parts.means
+        deviations[:, :5] = parts.widths[:, None] * [
+            math.hypot(_LEAST_ZOOM, slack),
+            *[math.hypot(_LEAST_SKEW, slack)] * 4,
+        ]
+        deviations[:, 5:] = parts.deviations
         if warp.lens.bend > PINCUSHION:
             deviations[:, _TURN_ROWS] = np.minimum(deviations[:, _TURN_ROWS], 3 * PINCUSHION)
         information, pull, weights = measured.information.copy(), measured.pull.copy(), deviations**-2.0
@@ -110,7 +128,7 @@ class Prior:
         covariances = np.linalg.inv(precisions)
         steps = (covariances @ pulls[:, :, None])[:, :, 0]
         fits = (steps * pulls).sum(1) + (np.log(weights) - weights * misses * misses).sum(1)
-        likelihoods = self._chances + (fits - np.linalg.slogdet(precisions)[1]) / 2
+        likelihoods = parts.chances + (fits - np.linalg.slogdet(precisions)[1]) / 2
         chances = np.exp(likelihoods - likelihoods.max())
         chances /= chances.sum()
         step, cautious = chances @ steps, np.maximum(chances - _UNLIKELY, 0)
@@ -121,5 +139,5 @@ class Prior:
             step,
             (cautious @ spreads / cautious.sum()).reshape(PARAMETERS, PARAMETERS),
             Evidence(held @ turn_rows, -held @ values),
-            float(chances[self._widths[:, 0] < 10].sum()),
+            float(chances[parts.widths < 10].sum()),
         )

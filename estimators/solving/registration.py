@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import lengths, px_per_unit, size_of, span
+from framedrift.estimators.geometry.homography import lengths, project, px_per_unit, size_of, span, to_units
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays
@@ -51,6 +51,9 @@ _AT_REST_PX = 0.5
 class LandmarkSupport(NamedTuple):
     fit: Fit
     landmarks: Landmarks
+    probes_px: Array
+    places: Array
+    """Where the patches were read, in the frame's units. That is under the warp from which the fit started."""
     sample: patches.Sample
     visible: Array
     matched: Array
@@ -163,12 +166,15 @@ class Registrar(NamedTuple):
         marks, firm = landmarks.patches, firmness(self.variances[landmarks.cells])
         for rounds_left in reversed(range(5)):
             probes_px = marks.probes_px(guess, size_of(luma))
-            sample, visible = marks.sample(luma, probes_px), patches.in_view(probes_px, luma)
+            sample, places_px = marks.sample(luma, probes_px), patches.centres_px(probes_px)
+            visible, places = patches.in_view(places_px, size_of(luma)), project(to_units(size_of(luma)), places_px.T)
             matched, squares = visible & (sample.correlations > options.min_correlation), sample.correlations**2
             if np.count_nonzero(matched) < options.min_agreeing:
                 return None
             weights = matched * firm * landmarks.boldness * squares / (1.02 - squares)
-            found = Correspondences(marks.points, marks.whitening, sample.shifts_px, weights, marks.px_per_unit)
+            found = Correspondences(
+                marks.points, marks.whitening, sample.shifts_px, weights, marks.px_per_unit, 0, places
+            )
             fitted = fit(guess, found, _LANDMARK_SCALES_PX, self.prior, jacobian_px)
             if fitted is None or not fitted.pose.warp.lens.plausible:
                 return None
@@ -187,9 +193,8 @@ class Registrar(NamedTuple):
             return None
         mismatch = 1 - float(sample.correlations.dot(inliers)) / count
         ratios = count / np.count_nonzero(visible), float(firm.dot(inliers) / firm.dot(visible))
-        support = LandmarkSupport(
-            fitted, landmarks, sample, visible, matched, inliers, firm, marks.noise_px2(sample), *ratios, mismatch
-        )
+        seen = probes_px, places, sample, visible, matched, inliers
+        support = LandmarkSupport(fitted, landmarks, *seen, firm, marks.noise_px2(sample), *ratios, mismatch)
         biased = fitted.pose.covariance * (1 + _BIAS_PER_MISMATCH * mismatch) ** 2
         return Registration(fitted.pose._replace(covariance=biased), "landmarks", support)
 

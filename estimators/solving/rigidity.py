@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, quantile
 from framedrift.estimators.matching.landmarks import MAX_VARIANCE
 from framedrift.estimators.solving.companies import Companies, companies_of
 from framedrift.estimators.solving.looks import Looks
@@ -78,7 +78,7 @@ def on_firm_ground(registrar: Registrar, held: Registration, history: Looks, clo
     apart_px = from_held_px if ground.registration is held else from_best_px
     doubt_px = _DOUBT_PER_PX * float((np.interp(scores / scores[best], _CLOSE_SECOND, (0, 1)) * apart_px).max())
     firm = support.firmness.dot(support.inliers) / support.firmness.max() / support.visible.sum()
-    sorted_out = firm < _SORTED_SHARE or np.median(support.fit.squared_px[support.matched]) < _SAME_PX**2
+    sorted_out = firm < _SORTED_SHARE or quantile(support.fit.squared_px[support.matched], 0.5) < _SAME_PX**2
     return ground._replace(
         registration=ground.registration.doubted(doubt_px / support.landmarks.patches.px_per_unit),
         settled=bool(doubt_px < _SAME_PX and len(history.looks) > 2 and sorted_out),

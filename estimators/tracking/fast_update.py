@@ -13,10 +13,11 @@ import numpy as np
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import adjoint, corners, flat_jacobian, inverse, size_of
 from framedrift.estimators.geometry.pose import BOUND_PER_DEVIATION
+from framedrift.estimators.geometry.ray_warp import PARAMETERS
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.mapping.audit import Audit
-from framedrift.estimators.matching.patches import PROBES, stretches
+from framedrift.estimators.matching.patches import centres_px, in_view, stretches
 from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.prior import Prior
 from framedrift.estimators.solving.registration import SETTLED_PX
@@ -41,7 +42,7 @@ _REACH_PX, _READINGS = 1.5, 3
 """A smaller surprise is followed by reading the patches again."""
 _LINEAR_PX, _MOST_TRAVEL = 4, 0.04
 """Since the full update: up to here the patches' places are linear in the motion; and, in units, the limit."""
-_FRAMES_AHEAD = 5
+_FRAMES_AHEAD, _MARGIN_PX = 5, 2
 """A landmark that is to leave the picture sooner than this is not chosen."""
 _MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
 """For each pixel moved, an error in the bend misplaces the corners by four times itself; in `focal_term`, once."""
@@ -80,12 +81,12 @@ class FastUpdate:
         self._plane_size = size_of(support.landmarks.plane(view))
         self._warp, self._bend_px = fit.pose.warp, bend * scale_px
         jacobian, information = fit.jacobian_px[:, :8], fit.measured.information[:8, :8]
-        response = np.linalg.solve(information + fit.turn.information[:8, :8], information)
+        response = inverse(information + fit.turn.information[:8, :8]).dot(information)
         at_corners = flat_jacobian(corners(view.size)).reshape(8, 8)
         # Rows that happen to agree in one bent frame do not in the next.
         weights, sound = (support.shares, support.matched) if bend else (fit.weights, support.inliers)
-        ahead = self._warp(marks.points) + _FRAMES_AHEAD * velocity[:2]
-        sound = sound & (np.abs(ahead) < corners(view.size)[2] - 10 / scale_px).all(1)
+        ahead_px = centres_px(support.probes_px) + _FRAMES_AHEAD * scale_px * velocity[:2, None]
+        sound = sound & in_view(ahead_px, self._plane_size, _MARGIN_PX)
         # The ones that the corners depend on most, which spreads them over the picture.
         pulls = at_corners @ response @ _least_squares(jacobian, weights)
         influence = (sound + 1e-9 * support.inliers) * np.square(pulls).reshape(-1, len(weights)).sum(0)
@@ -97,7 +98,8 @@ class FastUpdate:
             np.flatnonzero(support.visible & ~support.inliers)[::_WATCHED_EVERY] if audit.dirty_lens else chosen[:0]
         )
         self._clean_correlation = float(support.sample.correlations[hidden].sum() + _CLEARING * len(hidden))
-        self._patches, self._weights = marks.only(np.append(chosen, hidden)), weights[chosen] / weights[chosen].sum()
+        read = np.concatenate([chosen, hidden])
+        self._patches, self._weights = marks.only(read), weights[chosen] / weights[chosen].sum()
         mismatch = 1 - self._weights @ support.sample.correlations[chosen]
         self._least_correlation = 1 - mismatch * (2 if bend else 1) - _MOST_MISMATCH - support.mismatch / 4
         self._misfit_per_px = _misfit_per_px(fit, prior, scale_px)
@@ -112,18 +114,18 @@ class FastUpdate:
         self._to_shifts = jacobian.reshape(2, -1, 8)[:, chosen].reshape(-1, 8)
         to_free_step = _least_squares(self._to_shifts, self._weights)
         to_step = response @ to_free_step
-        self._to_steps = np.vstack([to_step, to_free_step - to_step])
-        self._probes_px = self._patches.probes_px(self._warp, self._plane_size)
-        by_point = jacobian.reshape(2, -1, 8)[:, np.append(chosen, hidden)].transpose(1, 0, 2)
-        by_point = stretches(self._probes_px) @ np.linalg.inv(self._patches.whitening) @ by_point
-        self._to_probes = np.repeat(by_point.transpose(1, 0, 2), PROBES, 1).reshape(-1, 8).astype(np.float32)
-        self._to_reference = adjoint(inverse(measured.anchor.tie.through(self._warp.lens).warp.matrix))
+        self._to_steps = np.concatenate([to_step, to_free_step - to_step])
+        probes_px, by_point = support.probes_px[:, read], fit.jacobian_px.T.reshape(PARAMETERS, 2, -1)[:, :, read].T
+        by_point = (stretches(probes_px) @ self._patches.unwhitening @ by_point).transpose(1, 0, 2)
+        self._probes_px = (probes_px + by_point @ fit.step[:, None]).astype(np.float32)
+        self._to_probes = by_point[:, :, :8].reshape(-1, 8).astype(np.float32)
+        self._to_reference = adjoint(inverse(measured.tie.warp.matrix))
         self._error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(at_corners @ to_step)) / math.sqrt(8)
 
     def _probes_after(self, step: Array) -> Array:
         if max(map(abs, step.tolist())) * self._patches.px_per_unit > _LINEAR_PX:
             return self._patches.probes_px(self._warp.stepped(step), self._plane_size)
-        return np.asarray(self._probes_px + self._to_probes.dot(step.astype(np.float32)).reshape(2, -1, PROBES))
+        return np.asarray(self._probes_px + self._to_probes.dot(step.astype(np.float32)).reshape(2, -1, 1))
 
     def _fitted(self, guess: Array, shifts_px: Array) -> tuple[Array, Array]:
         """The step; and each landmark's square of five lengths, which `read` names."""

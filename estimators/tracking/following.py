@@ -169,7 +169,7 @@ def _diagnostics(job: Job, measured: Measurement, audit: Audit, fresh: tuple[str
     covered, reference_size = coverage(measured, audit), job.map.reference.view.size
     consistency, flow = (float(support.shares.dot(support.inliers)), support.flow) if support else (None, None)
     values = audit.phase_response, audit.inlier_ratio, consistency, covered, audit.photometric
-    tie = anchor.tie.through(found.pose.warp.lens).warp
+    tie = measured.tie.warp
     to_anchor = tie.nearest_homography(0.8 * corners(reference_size)) if anchor.error else tie.matrix
     return Diagnostics(
         anchor.id, found.method, found.fit.rms, flow, grading.flags(audit, covered, job.settings.thresholds),

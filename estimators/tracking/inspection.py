@@ -52,7 +52,7 @@ def _met(job: Job, found: Measurement, known: list[Measurement]) -> list[Measure
 def _tighten(job: Job, measurements: list[Measurement]) -> list[Measurement]:
     """The same measurements, under the ties that they improve."""
     job.map, tightened = job.map.tightened(measurements), []
-    for before, registration, _ in measurements:
+    for before, registration, *_ in measurements:
         anchor = job.map.anchor(before.id) or before
         anchor = anchor._replace(best_inlier_ratio=max(anchor.best_inlier_ratio, registration.inlier_ratio))
         job.map = job.map.updated(anchor)
