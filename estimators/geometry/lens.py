@@ -123,6 +123,14 @@ NEVER_EXACT = np.array([0.01, 0.03, 0.01, 1, 1, 1, 0.003])
 """The deviations of the terms that a chequerboard leaves, and that a known field of view leaves at the least."""
 
 
+def misplacements(points: Array) -> Array:
+    """(N, 2, 2, 2): how much further each point moves, for each unit that the camera turns along x and along y, and
+    for each unit of error in the bend and in `focal_term`.
+    """
+    outward = points[:, :, None] * points[:, None]
+    return np.stack([2 * outward + np.square(points).sum(1)[:, None, None] * np.eye(2), outward], 3)
+
+
 def usual_lenses(size: Size) -> tuple[Array, Array]:
     """Means and deviations of the independent terms: of any lens from a fisheye to a telephoto, and of a flat one."""
     squeeze = 0.15 if max(size) < 1.55 * min(size) else 0.01  # a squarish substream may hold a 16:9 view

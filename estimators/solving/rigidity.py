@@ -24,6 +24,8 @@ _SORTED_SHARE = 0.35
 _UNMATCHED_VARIANCE = 0.25 * MAX_VARIANCE
 _FORGIVENESS = 0.3
 """Trust returns this much more slowly than it goes, so that it outlasts the lull between gusts."""
+_MOST_FRAMES = 3
+"""However many fast updates a frame stands for, it has seen the landmarks only once."""
 
 
 class Ground(NamedTuple):
@@ -38,7 +40,8 @@ def learnt(variances: Array, support: LandmarkSupport, rate: float, frames: int)
     cells, updated = support.landmarks.cells, variances.copy()
     seen = np.where(support.matched, np.minimum(support.fit.squared_px, MAX_VARIANCE), _UNMATCHED_VARIANCE)
     change = seen - variances[cells]
-    updated[cells] += rate * support.visible * np.maximum(change, min(1.0, _FORGIVENESS * frames) * change)
+    falling, rising = (1 - (1 - rate) ** min(each * frames, _MOST_FRAMES) for each in (_FORGIVENESS, 1))
+    updated[cells] += support.visible * np.maximum(rising * change, falling * change)
     return updated
 
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import adjoint, corners, flat_jacobian, inverse, size_of
+from framedrift.estimators.geometry.lens import TERMS, misplacements
 from framedrift.estimators.geometry.pose import BOUND_PER_DEVIATION
 from framedrift.estimators.geometry.ray_warp import PARAMETERS
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.mapping.audit import Audit
-from framedrift.estimators.matching.patches import centres_px, in_view, stretches
+from framedrift.estimators.matching.patches import Patches, centres_px, in_view, stretches
 from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.prior import Prior
 from framedrift.estimators.solving.registration import SETTLED_PX
@@ -44,11 +45,12 @@ _LINEAR_PX, _MOST_TRAVEL = 4, 0.04
 """Since the full update: up to here the patches' places are linear in the motion; and, in units, the limit."""
 _FRAMES_AHEAD, _MARGIN_PX = 5, 2
 """A landmark that is to leave the picture sooner than this is not chosen."""
-_MOST_MISFIT_PX, _MISFIT_PER_BEND = 0.16, 4
-"""For each pixel moved, an error in the bend misplaces the corners by four times itself; in `focal_term`, once."""
+_MOST_MISFIT_PX = 0.16
+"""How far what is not known of the lens may misplace the corners, before a full update learns more."""
 _LEAST_TRAVEL_PX = 0.6
-_MIMICKED_PX = 0.16
-"""Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to."""
+_MIMICKED_PX, _MISFIT_PER_BEND = 0.16, 2
+"""Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to.
+Until one has been learnt, each pixel moved is taken to misplace the corners by twice the bend's deviation."""
 _CAUTION = 1.5
 """Neighbours err together."""
 
@@ -60,13 +62,17 @@ def _least_squares(jacobian: Array, weights: Array) -> Array:
     return np.asarray(inverse(normal + 1e-6 * normal[0, 0] * np.eye(8)) @ weighted)
 
 
-def _misfit_per_px(fit: Fit, prior: Prior, scale_px: float) -> float:
-    """How far what is not known of the lens misplaces the corners, for each further pixel that the picture moves."""
-    fitted, before = (
-        math.sqrt(_MISFIT_PER_BEND**2 * each[0, 0] + each[-1, -1])
-        for each in (fit.pose.lens_covariance, prior.lens_covariance)
-    )
-    return max(fitted, min(before / 2, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
+def _misfit_per_px(fit: Fit, prior: Prior, marks: Patches, to_corners: Array, outline: Array) -> float:
+    """How far what is not known of the lens misplaces the corners, for each further pixel that the picture moves.
+
+    The fit takes up much of it. `to_corners` turns the shifts of `marks` into the moves of the `outline`.
+    """
+    errors, scale_px = misplacements(np.concatenate([marks.points, outline])).reshape(-1, 2, 4), marks.px_per_unit
+    shifts_px = (marks.whitening @ errors[:-4]).transpose(1, 0, 2).reshape(-1, 4) * scale_px
+    missed = (to_corners.dot(shifts_px) - errors[-4:].reshape(8, 4)).reshape(16, 2)
+    fitted = math.sqrt(abs((missed.dot(fit.pose.lens_covariance[:: TERMS - 1, :: TERMS - 1]) * missed).sum()) / 4)
+    unlearnt = _MISFIT_PER_BEND * math.sqrt(prior.lens_covariance[0, 0])
+    return max(fitted, min(unlearnt, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
 
 
 class FastUpdate:
@@ -102,10 +108,6 @@ class FastUpdate:
         self._patches, self._weights = marks.only(read), weights[chosen] / weights[chosen].sum()
         mismatch = 1 - self._weights @ support.sample.correlations[chosen]
         self._least_correlation = 1 - mismatch * (2 if bend else 1) - _MOST_MISMATCH - support.mismatch / 4
-        self._misfit_per_px = _misfit_per_px(fit, prior, scale_px)
-        self._most_travel_px = self._bend_px + min(
-            _MOST_TRAVEL * scale_px, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
-        )
         residuals_px = fit.residuals_px[:, chosen].ravel() * (not bend)
         self._residuals_px = residuals_px - _PASSING_SHARE * residuals_px.clip(-_MOST_RMS_PX, _MOST_RMS_PX)
         self._flow_weights = support.shares[chosen] / scale_px
@@ -120,7 +122,13 @@ class FastUpdate:
         self._probes_px = (probes_px + by_point @ fit.step[:, None]).astype(np.float32)
         self._to_probes = by_point[:, :, :8].reshape(-1, 8).astype(np.float32)
         self._to_reference = adjoint(inverse(measured.tie.warp.matrix))
-        self._error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(at_corners @ to_step)) / math.sqrt(8)
+        to_corners = at_corners.dot(to_step)
+        self._error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(to_corners)) / math.sqrt(8)
+        marks = marks.only(chosen) if len(hidden) else self._patches
+        self._misfit_per_px = _misfit_per_px(fit, prior, marks, to_corners, corners(view.size))
+        self._most_travel_px = self._bend_px + min(
+            _MOST_TRAVEL * scale_px, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
+        )
 
     def _probes_after(self, step: Array) -> Array:
         if max(map(abs, step.tolist())) * self._patches.px_per_unit > _LINEAR_PX:
@@ -168,4 +176,5 @@ class FastUpdate:
         step = step + (guess - step) * (0.5 / (1 + (correction_px / (parting_px + 1e-9)) ** 4))  # noise is met halfway
         flow = float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
         error = math.hypot(self._error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
-        return step, self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)
+        estimate = self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)
+        return estimate and (step, estimate)

@@ -23,7 +23,7 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _MOMENTUM_PX, _KNOCK_PX = 0.6, 20
 """A smaller move is partly noise, and is averaged; a larger one is not expected to go on."""
-_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.4
+_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.8
 """Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
 Otherwise, the wait is this share of the time for which nothing has changed."""
 _BRIDGED_PX = 1
@@ -125,7 +125,7 @@ def on_firm_ground(job: Job, track: Track, anchor: Anchor, found: Registration) 
     if found.coarse or (job.continuous and job.clock_s < track.look_at_s and not track.fast_frames):
         return track, job.measurement(anchor, found.doubted(track.doubt))
     ground = rigidity.on_firm_ground(job.registrar(anchor), found, track.history, job.clock_s)
-    changed = ground.variances is not anchor.variances or ground.history.all_rigid < track.history.all_rigid
+    changed = ground.variances is not anchor.variances or (track.history.all_rigid and not ground.settled)
     held_since_s = job.clock_s if changed else min(track.held_since_s, job.clock_s)
     if ground.variances is not anchor.variances:
         job.map = job.map.updated(anchor := anchor._replace(variances=ground.variances))
@@ -201,11 +201,10 @@ def _usual(before: Usual | None, found: Registration) -> Usual:
     return before._replace(firm_ratio=firm_ratio, mismatch=0.8 * before.mismatch + 0.2 * support.weighted_mismatch)
 
 
-def _fast_until_s(job: Job, track: Track, measured: Measurement, estimate: Estimate) -> float:
+def _fast_until_s(job: Job, track: Track, measured: Measurement) -> float:
     """Until when fast updates may stand in for full ones."""
     found, support = measured.registration, measured.registration.landmarks
-    marginal = 0.5 < (estimate.warp_error_px or 0) / job.settings.tracking.tolerance_px < 1
-    if not (support and job.continuous and job.view.luma_size == measured.anchor.view.luma_size) or marginal:
+    if not (support and job.continuous and job.view.luma_size == measured.anchor.view.luma_size):
         return -math.inf
     if found.pose.warp is not support.fit.pose.warp:
         return -math.inf
@@ -231,7 +230,7 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     estimate, bend = grader.estimate(tuple(job.changes)), track.audit.bend
     move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
     velocity = track.velocity if bend else _velocity(track.velocity, move, job.view)
-    until_s, fast = _fast_until_s(job, track, measured, estimate), None
+    until_s, fast = _fast_until_s(job, track, measured), None
     if until_s > job.clock_s and (track.fast_frames or track.fast is None or job.buckets.take("fast")):
         fast = FastUpdate(measured, grader, job.view, job.prior, velocity, track.audit)
     return track._replace(

@@ -117,8 +117,14 @@ class Grader:
         signals = {name: found.signals[name] for name in found.fresh}
         return self._estimate(self._matrices, 0.0, 0.0, found.rms, found.flow, signals, changes)
 
-    def moved(self, step: Array, added_error: float, rms: float, flow: float) -> Estimate:
-        """For a frame that is eight small motions of the reference away."""
+    def moved(self, step: Array, added_error: float, rms: float, flow: float) -> Estimate | None:
+        """For a frame that is eight small motions of the reference away.
+
+        None if the `added_error` takes the bound past the tolerance: a short cut is no reason for a lower grade.
+        """
+        error = self._solution.warp_error
+        if error * self._scale_px <= self._tolerance_px < math.hypot(error, added_error) * self._scale_px:
+            return None
         travel = math.hypot(step[0], step[1])
         step = step - homography.curvature(step) if travel * self._scale_px > _FAR_PX else step
         matrices = self._matrices + step.dot(self._changes).reshape(4, 3, 3)
