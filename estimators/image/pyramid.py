@@ -108,6 +108,12 @@ class Pyramid:
         return resized(self.luma, fitted(self.luma_size, SMALL_PX))
 
     @cached_property
+    def halved(self) -> Array:
+        """About as small, by halving alone, which is quick enough for every frame."""
+        halvings = max(0, math.ceil(math.log2(max(self.luma_size) / SMALL_PX)))
+        return resized(self.luma, (self.luma_size[0] >> halvings, self.luma_size[1] >> halvings))
+
+    @cached_property
     def thumbnail(self) -> Array:
         return resized(self.small, fitted(self.luma_size, THUMBNAIL_PX))
 

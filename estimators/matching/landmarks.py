@@ -32,11 +32,11 @@ class Landmarks(NamedTuple):
     boldness: Array
     """From 0 to 1. A starved codec does not move faint patches with the camera, so they prove little."""
     coarse: bool
-    """Cut from the small picture, they reach further and see through grain, but are less precise."""
+    """Cut from a small copy, they reach further and see through grain, but are less precise."""
 
     def plane(self, view: Pyramid) -> Array:
         """The picture in which they are looked for."""
-        return view.small if self.coarse else view.luma
+        return view.halved if self.coarse else view.luma
 
 
 def firmness(variances: Array) -> Array:
@@ -94,7 +94,7 @@ def _best_corners(view: Pyramid, plane: Array, usable: Array, count: int) -> Arr
 
 def find(view: Pyramid, usable: Array, options: LandmarkSettings, *, coarse: bool = False) -> Landmarks | None:
     """None for a picture with too few corners."""
-    plane = view.small if coarse else view.luma
+    plane = view.halved if coarse else view.luma
     origins = _best_corners(view, plane, usable, options.count)
     if len(origins) < options.min_agreeing:
         return None

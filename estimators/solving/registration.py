@@ -73,6 +73,11 @@ class LandmarkSupport(NamedTuple):
         return np.asarray(self.matched * self.firmness / self.matched.dot(self.firmness))
 
     @property
+    def matched_ratio(self) -> float:
+        """Of those in view, the ones that are recognised, in place or not."""
+        return np.count_nonzero(self.matched) / np.count_nonzero(self.visible)
+
+    @property
     def weighted_mismatch(self) -> float:
         """As the fit weighed them, so that a codec's noise on faint patches hardly shows."""
         return 1 - float(self.fit.weights.dot(self.sample.correlations) / self.fit.weights.sum())

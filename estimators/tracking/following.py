@@ -28,7 +28,8 @@ _LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.8
 Otherwise, the wait is this share of the time for which nothing has changed."""
 _BRIDGED_PX = 1
 _MIDDLE = np.zeros((1, 2))
-_BENT_FIRM_RATIO, _DOUBT_PER_BEND = 0.3, 2.5
+_BENT_MATCHED_RATIO, _DOUBT_PER_BEND = 0.6, 2.5
+"""Bent rows put most landmarks out of place, but leave this many of the coarse ones recognisable."""
 _SLIP, _MISMATCH = 0.05, 0.02
 _USUAL_MEMORY_S = 6 * 3600
 """After about this long, something that stands in view counts as usual."""
@@ -93,15 +94,14 @@ def _by_phase(job: Job, track: Track, anchor: Anchor) -> RayWarp | None:
 
 
 def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:
-    """By the landmarks, if their support is as usual. Phase correlation bridges a move that is beyond their reach."""
+    """By the landmarks. If their support is not as usual, phase correlation may bridge a move beyond their reach."""
     registrar, coarse = job.registrar(anchor), bool(track.usual and track.usual.coarse)
     found = registrar.by_landmarks(track.predicted, coarse=coarse)
-    if not is_usual(job, track, found):
-        if (guess := _by_phase(job, track, anchor)) is None:
-            return None
-        found = registrar.by_landmarks(guess, coarse=coarse)
-        found = found and registrar.by_landmarks(found.pose.warp, coarse=coarse)  # a jump tells of the lens, too
-    return found if is_usual(job, track, found) else None
+    if is_usual(job, track, found) or (found and track.audit.bend) or not (guess := _by_phase(job, track, anchor)):
+        return found
+    bridged = registrar.by_landmarks(guess, coarse=coarse)
+    bridged = bridged and registrar.by_landmarks(bridged.pose.warp, coarse=coarse)  # a jump tells of the lens, too
+    return bridged if is_usual(job, track, bridged) else found
 
 
 def bent(job: Job, anchor: Anchor, found: Registration, bend: float) -> Measurement:
@@ -115,15 +115,16 @@ def follow_bent(job: Job, track: Track, anchor: Anchor, fine: Registration | Non
     if not (bend := row_bend(registrar, track.predicted)):
         return None
     found = registrar.by_landmarks(track.predicted, coarse=True) or fine
-    if not (found and found.landmarks and found.landmarks.firm_ratio > _BENT_FIRM_RATIO):
+    if not (found and found.landmarks and found.landmarks.matched_ratio > _BENT_MATCHED_RATIO):
         return None
     return track._replace(audit=track.audit._replace(bend=bend)), bent(job, anchor, found, bend)
 
 
-def on_firm_ground(job: Job, track: Track, anchor: Anchor, found: Registration) -> tuple[Track, Measurement]:
+def on_firm_ground(job: Job, track: Track, measured: Measurement) -> tuple[Track, Measurement]:
     """Between looks, the last one's doubt stands."""
+    anchor, found = measured.anchor, measured.registration
     if found.coarse or (job.continuous and job.clock_s < track.look_at_s and not track.fast_frames):
-        return track, job.measurement(anchor, found.doubted(track.doubt))
+        return track, job.measurement(anchor, found.doubted(track.doubt)) if track.doubt else measured
     ground = rigidity.on_firm_ground(job.registrar(anchor), found, track.history, job.clock_s)
     changed = ground.variances is not anchor.variances or (track.history.all_rigid and not ground.settled)
     held_since_s = job.clock_s if changed else min(track.held_since_s, job.clock_s)
@@ -133,7 +134,7 @@ def on_firm_ground(job: Job, track: Track, anchor: Anchor, found: Registration) 
     wait_s = min(_PATIENCE * (job.clock_s - held_since_s), math.inf if ground.settled else _LOOK_INTERVALS_S[1])
     look_at_s, doubt = job.clock_s + max(_LOOK_INTERVALS_S[0], wait_s), ground.registration.doubt
     track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, held_since_s=held_since_s)
-    return track, job.measurement(anchor, ground.registration)
+    return track, measured if ground.registration is found else job.measurement(anchor, ground.registration)
 
 
 def coverage(measured: Measurement, audit: Audit) -> float | None:

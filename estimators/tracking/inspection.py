@@ -94,7 +94,7 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     if audit.bend:  # bent rows teach nothing
         chosen = following.bent(job, found.anchor, found.registration, audit.bend)
     else:
-        track, found = following.on_firm_ground(job, track, found.anchor, found.registration)
+        track, found = following.on_firm_ground(job, track, found)
         measurements = _met(job, found, [found, *also])
         if job.intact and not audit.dirty_lens:
             measurements = _tighten(job, measurements)

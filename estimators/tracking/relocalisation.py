@@ -13,8 +13,6 @@ from framedrift.estimators.solving.registration import Registrar, Registration
 from framedrift.estimators.tracking.job import Job
 
 Failure = Literal["no_match", "conflict"]
-_CLEAR_INLIER_RATIO = 0.3
-"""Of landmarks. With this many in place, another anchor is met without asking its tiles."""
 
 
 def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
@@ -87,7 +85,7 @@ def meet(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     found = job.registrar(anchor).by_landmarks(job.guess(anchor, known.pose.warp)) if anchor.tied else None
     return (
         job.measurement(anchor, found)
-        if found and found.landmarks and found.landmarks.firm_ratio > _CLEAR_INLIER_RATIO
+        if found and found.landmarks and found.landmarks.firm_ratio > rivals.CLEAR_INLIER_RATIO
         else None
     )
 

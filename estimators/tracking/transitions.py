@@ -10,6 +10,7 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays, quality
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import SOUND_INLIER_RATIO, Audit
+from framedrift.estimators.solving import rivals
 from framedrift.estimators.solving.registration import Registrar
 from framedrift.estimators.tracking import following, grading
 from framedrift.estimators.tracking.estimate import Estimate
@@ -81,26 +82,31 @@ def _initialise(job: Job, state: Initialising) -> Outcome:
 
 
 def _keep_tracking(job: Job, state: Tracking) -> Outcome:
+    """Follow the landmarks. A change in their support calls for an audit, and a doubt about it for a search."""
     track, anchor = state.track, job.followable(state.track.anchor_id)
-    followed = anchor and following.follow(job, track, anchor)
-    suspect = not followed or (track.audit.bend and followed.inlier_ratio < SOUND_INLIER_RATIO)
-    if shaken := anchor and suspect and following.follow_bent(job, track, anchor, followed):
-        return _placed(job, *inspect(job, *shaken, [])) if _audit_due(job, track) else _concluded(job, *shaken)
-    if not (anchor and followed):
+    if anchor is None:
         return _search(job, Lost("no_match", track), state, [])
-    track, measured = track._replace(audit=track.audit._replace(bend=0.0)), job.measurement(anchor, followed)
-    if following.has_slipped(job, track, followed) and job.buckets.take("surprise"):
-        track = track._replace(audit_at_s=-math.inf)
-    if _audit_due(job, track) and job.policy.thin(measured):  # all that fog has left may be what is on the sensor
+    found, due = following.follow(job, track, anchor), track.audit_due(job.clock_s, intact=job.intact)
+    usual = found and following.is_usual(job, track, found)
+    maybe_bent = not (found and usual) or (track.audit.bend and found.inlier_ratio < SOUND_INLIER_RATIO)
+    if shaken := maybe_bent and following.follow_bent(job, track, anchor, found if usual else None):
+        return _inspected(job, *shaken) if due else _concluded(job, *shaken)
+    if found is None:
         return _search(job, Lost("no_match", track), state, [])
-    drying = track.audit.dirty_lens and followed.inlier_ratio > _DRYING * track.audit.landmark_ratio
-    if _audit_due(job, track) or drying:
-        return _placed(job, *inspect(job, track, measured, []))
-    return _carry_on(job, *following.on_firm_ground(job, track, anchor, followed))
+    track, measured = track._replace(audit=track.audit._replace(bend=0.0)), job.measurement(anchor, found)
+    if usual and following.has_slipped(job, track, found) and job.buckets.take("surprise"):
+        track, due = track._replace(audit_at_s=-math.inf), True
+    doubtful = not usual or (due and job.policy.thin(measured))  # all that fog has left may be what is on the sensor
+    if doubtful and not rivals.beyond_question(job.registrar(anchor), found):
+        return _search(job, Lost("no_match", track), state, [])
+    drying = track.audit.dirty_lens and found.inlier_ratio > _DRYING * track.audit.landmark_ratio
+    if due or doubtful or drying:
+        return _inspected(job, track, measured)
+    return _carry_on(job, *following.on_firm_ground(job, track, measured))
 
 
-def _audit_due(job: Job, track: Track) -> bool:
-    return track.audit_due(job.clock_s, intact=job.intact)
+def _inspected(job: Job, track: Track, measured: Measurement) -> Outcome:
+    return _placed(job, *inspect(job, track, measured, []))
 
 
 def _carry_on(job: Job, track: Track, measured: Measurement) -> Outcome:
@@ -108,7 +114,7 @@ def _carry_on(job: Job, track: Track, measured: Measurement) -> Outcome:
     patience = _WHILE_TURNING if following.is_turning(track, job.view) else 1
     if job.policy.left_behind(measured, patience) and job.buckets.take("outgrow"):
         if job.intact:
-            return _placed(job, *inspect(job, track, measured, []))
+            return _inspected(job, track, measured)
         track = track.awaiting_intact(job.clock_s)
     if track.history.all_rigid and not measured.registration.coarse:
         job.learn_lens(measured.registration)
@@ -141,7 +147,7 @@ def _stay_untied(job: Job, state: Untied) -> Outcome:
         return state._replace(track=fast[0]), grading.unplaced(fast[1], state.reason)
     anchor = job.followable(track.anchor_id)
     followed = anchor and following.follow(job, track, anchor)
-    if not (anchor and followed):
+    if not (anchor and followed and following.is_usual(job, track, followed)):
         return _recover(job, Lost(state.reason, track, BackOff(state.back_off.failures)))
     measured = job.measurement(anchor, followed)
     if due and job.buckets.take("look"):
