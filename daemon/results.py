@@ -10,13 +10,12 @@ from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
-
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.state.epoch import Epoch, picture_id
 from framedrift.daemon.system.clock import iso
 from framedrift.estimators.arrays import Array
+from framedrift.estimators.geometry.homography import Drift
 from framedrift.estimators.geometry.warp import Sensor
 from framedrift.estimators.tracking.estimate import SIGNALS, Estimate
 
@@ -24,25 +23,29 @@ REASONS = (
     "no_frames", "dark", "obscured", "damaged_frame", "frozen", "no_match", "conflict", "no_anchor", "view_changed",
     "reference_mismatch", "stopped",
 )  # fmt: skip
-_DIGITS = 10.0 ** np.array([[8, 8, 4], [8, 8, 4], [12, 12, 0]])
+_MATRIX_STEPS = (1e8, 1e8, 1e4), (1e8, 1e8, 1e4), (1e12, 1e12, 1.0)
+_DRIFT_STEPS = [1e6 if name == "scale" else 1e4 for name in Drift._fields]
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
-def matrix(homography: Array | None) -> list[list[float]] | None:
-    """Rounded to well under a thousandth of a pixel, and without negative zeros."""
-    return None if homography is None else (np.rint(homography * _DIGITS) / _DIGITS + 0.0).tolist()
+def rounded(value: float | None, steps: float = 1e4) -> float | None:
+    """To so many `steps` in a unit, and never a negative zero. Python's own rounding to digits goes through text."""
+    return None if value is None else round(value * steps) / steps
 
 
-def rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 4)
+def matrix(homography: Array | None) -> list[list[float | None]] | None:
+    """Rounded to well under a thousandth of a pixel."""
+    if homography is None:
+        return None
+    return [list(map(rounded, row, steps)) for row, steps in zip(homography.tolist(), _MATRIX_STEPS, strict=True)]
 
 
 def warp_fields(estimate: Estimate) -> dict[str, Any] | None:
     """All that it takes to map a point. docs/consuming.md has the formula."""
     if (warp := estimate.warp) is None:
         return None
-    rows = [[round(a, 7), round(b, 7), round(c, 7)] for a, b, c in warp.matrix]
+    rows = [[rounded(a, 1e7), rounded(b, 1e7), rounded(c, 1e7)] for a, b, c in warp.matrix]
     return {"error_px": rounded(estimate.warp_error_px), "M": rows, **_lens_fields(warp.k, warp.frame, warp.reference)}
 
 
@@ -52,7 +55,7 @@ def _lens_fields(k: tuple[float, ...], *sensors: Sensor) -> dict[str, Any]:
         {"centre": [round(each, 3) for each in sensor.centre], "scale": [round(each, 3) for each in sensor.scale]}
         for sensor in sensors
     )
-    return {"k": [round(each, 7) + 0.0 for each in k], "frame": frame, "reference": reference}
+    return {"k": [rounded(each, 1e7) for each in k], "frame": frame, "reference": reference}
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,7 @@ class ResultMaker:
             "size": estimate.size,
             "status": estimate.status,
             "grade": estimate.grade,
-            "confidence": min(0.9999, round(estimate.confidence, 4)),
+            "confidence": rounded(min(0.9999, estimate.confidence)),
             "reason": estimate.reason,
             "flags": estimate.flags,
             "reference_id": epoch and (epoch.expected_id or epoch.reference_id),
@@ -123,11 +126,7 @@ class ResultMaker:
             "epoch": epoch.number if epoch else 1,
             "H": matrix(to_reference),
             "error_px": rounded(estimate.error_px),
-            "drift": drift
-            and {
-                name: value and round(value, 6 if name == "scale" else 4) + 0.0
-                for name, value in zip(drift._fields, drift, strict=True)
-            },
+            "drift": drift and dict(zip(drift._fields, map(rounded, drift, _DRIFT_STEPS), strict=True)),
             "valid_ratio": rounded(estimate.valid_ratio),
             "anchor": estimate.anchor_id and {"id": estimate.anchor_id, "H": matrix(estimate.frame_to_anchor_px)},
             "method": estimate.method,
@@ -136,7 +135,7 @@ class ResultMaker:
             "signals": {name: rounded(estimate.signals.get(name)) for name in SIGNALS},
             "warp": warp_fields(estimate),
             **zones,
-            "elapsed_ms": round(1000 * elapsed_s, 3),
+            "elapsed_ms": rounded(1000 * elapsed_s, 1e3),
             "date": frame.day and frame.day.isoformat(),
             "picture_id": frame.encoded and picture_id(frame.encoded),
             "late": frame.late,
