@@ -69,7 +69,7 @@ class Knocks:
         for jump in moves.jumps(poses, site.tracking.knock_px, moves.settling_s(site.events.settle_s, frame.file)):
             recent = jump.index >= len(self._poses) - _POSES_RECENT
             if jump.is_knock and recent and poses.clock_s[jump.index - 1] >= self._told_s:
-                self._told_s = poses.clock_s[jump.index]
+                self._told_s, self._askings = poses.clock_s[jump.index], 0
                 timed = frame.time or frame.day or not frame.file
                 figures = {"jump_px": round(jump.jump_px, 2), "within_s": round(jump.within_s, 1) if timed else None}
                 return figures | {"file": self._files[jump.index]}

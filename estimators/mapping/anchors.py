@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +44,8 @@ class Anchor(NamedTuple):
         return math.isfinite(self.error)
 
 
-class Measurement(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Measurement:
     """A frame's registration to one anchor, and what follows from that anchor's tie."""
 
     anchor: Anchor
@@ -59,7 +62,7 @@ class Measurement(NamedTuple):
         tie = anchor.tie.through(link.warp.lens)
         return cls(anchor, registration, tie.then(link) if anchor.error else link, tie)
 
-    @property
+    @cached_property
     def error(self) -> float:
         return self.pose.error(self.anchor.view.size) if self.anchor.tied else math.inf
 
@@ -111,7 +114,7 @@ class Map(NamedTuple):
     def tightened(self, measurements: list[Measurement]) -> Map:
         """With ties improved from anchors that matched one frame: the surer teach the less sure."""
         tightened = self
-        for anchor, registration, *_ in measurements:
+        for anchor, registration in ((each.anchor, each.registration) for each in measurements):
             surer = [other for other in measurements if other.anchor.error < anchor.error]
             if surer:
                 guide = min(surer, key=lambda other: other.error)

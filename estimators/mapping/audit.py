@@ -55,8 +55,7 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
         photometric < anchor.settings.thresholds.photometric and not same_gain
     )
     warp, flawed = measured.registration.pose.warp, ratio < SOUND_INLIER_RATIO
-    dirty_lens = flawed and _blurred(registrar, warp)
-    bend = row_bend(registrar, warp) if flawed and not dirty_lens else 0.0
+    dirty_lens, bend = _flaws(registrar, warp) if flawed else (False, 0.0)
     hidden = bool(
         support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
     )
@@ -71,7 +70,8 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
     if found.light_change:
         return found
     anchor, options = registrar.anchor, registrar.anchor.settings.features
-    matches = keypoints.match(anchor.few_keypoints, registrar.frame.few_keypoints, options)
+    found_again = keypoints.few_orb(registrar.frame.view, anchor.coarse_usable, options)
+    matches = keypoints.match(anchor.few_keypoints, found_again, options)
     offered, inliers = anchor.few_keypoints.points, matches.inliers(registration.pose.warp.__call__)
     both = np.r_[matches.anchor[inliers], offered]
     found = found._replace(
@@ -89,21 +89,25 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
     return found._replace(inlier_ratio=ratio, dissent=dissent)
 
 
-def _blurred(registrar: Registrar, warp: RayWarp) -> bool:
+def _flaws(registrar: Registrar, warp: RayWarp) -> tuple[bool, float]:
+    """Whether the lens is dirty; and if not, how far the rows are bent."""
     anchor, frame, small = registrar.anchor, registrar.frame, registrar.anchor.view.small
-    if frame.infrared != anchor.infrared:
-        return False
     seen, usable = aligned(frame.view.small, frame.usable, warp, size_of(small))
-    return quality.blurred_share(small, seen, anchor.usable & usable) > anchor.settings.quality.dirty_share
+    blurred = quality.blurred_share(small, seen, anchor.usable & usable) if frame.infrared == anchor.infrared else 0
+    return (True, 0.0) if blurred > anchor.settings.quality.dirty_share else (False, row_bend(registrar, warp, seen))
 
 
-def row_bend(registrar: Registrar, warp: RayWarp) -> float:
-    """How far a rolling shutter has bent the frame's rows, in units; 0 if too little to flag."""
+def row_bend(registrar: Registrar, warp: RayWarp, seen: Array | None = None) -> float:
+    """How far a rolling shutter has bent the frame's rows, in units; 0 if too little to flag.
+
+    `seen` is the small frame under the warp, if that is to hand.
+    """
     anchor, frame = registrar.anchor.view.small, registrar.frame.view.small
     if (landmarks := registrar.anchor.landmarks) is None:
         return 0.0
     points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
     points = points[variances <= max(0.05, quantile(variances, 0.3))]
-    found, flow_px = quality.sparse_flow(anchor, aligned(frame, frame, warp, size_of(anchor))[0], points)
+    seen = aligned(frame, frame, warp, size_of(anchor))[0] if seen is None else seen
+    found, flow_px = quality.sparse_flow(anchor, seen, points)
     bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
     return bend if bend * px_per_unit((1920, 1080)) > registrar.anchor.settings.quality.bend_px else 0.0

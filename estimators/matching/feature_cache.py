@@ -30,6 +30,7 @@ class FeatureCache:
     def __init__(self, view: Pyramid, settings: Settings, ignored: Callable[[Size], Array]) -> None:
         """`ignored` draws, at a given size, a mask that is nonzero where the picture must not be used."""
         self.view, self.settings, self._ignored = view, settings, ignored
+        self._shifts: dict[Pyramid, phase.Shift] = {}
 
     @cached_property
     def usable(self) -> Array:
@@ -118,7 +119,9 @@ class FeatureCache:
         return phase.spectrum(self.view.thumbnail)
 
     def shift_from(self, anchor: FeatureCache) -> phase.Shift | None:
-        return phase.correlate(anchor.phases, self.phases) if anchor.phases.shape == self.phases.shape else None
+        if anchor.view not in self._shifts and anchor.phases.shape == self.phases.shape:
+            self._shifts[anchor.view] = phase.correlate(anchor.phases, self.phases)
+        return self._shifts.get(anchor.view)
 
     def inherit(self, frame: FeatureCache) -> None:
         """Take over what was found in the same picture before it became an anchor, if the same parts were usable."""

@@ -52,6 +52,7 @@ def orb(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
 
 def few_orb(view: Pyramid, usable: Array, options: FeatureSettings) -> Keypoints:
     """For an audit, which asks only what share agree with a known pose: a third as many, from the thumbnail."""
+    usable = cv2.resize(usable, size_of(view.thumbnail), interpolation=cv2.INTER_NEAREST)
     found = _describe(_orb(options.count // 3, 1, options), view.thumbnail, usable)
     return replace(found, px_per_unit=px_per_unit(size_of(view.small)))
 

@@ -26,6 +26,8 @@ _CLOSE_SECOND = 0.8
 _AT_REST_PX, _ALL_AROUND, _ON_SENSOR_SHARE = 0.3, 0.7, 0.3
 _MOST_ROUNDS = 8
 _MOST_LANDMARKS = 0.5
+_DOMINANT_RESPONSE = 0.5
+"""The peaks of a phase correlation share a height of one."""
 CLEAR_INLIER_RATIO = 0.3
 """Of landmarks. With this many in place, the tiles need not be asked."""
 
@@ -107,6 +109,14 @@ def guesses(registrar: Registrar, held: Registration) -> Iterator[RayWarp]:
     yield from (held.pose.warp.turned(peak.shift) for peak in _contending_peaks(registrar, held.pose.warp)[1])
 
 
+def phase_agrees(registrar: Registrar, warp: RayWarp) -> bool:
+    """Whether phase correlation peaks at a pose so highly that no other can explain the pictures better."""
+    shift, scale_px = registrar.frame.shift_from(registrar.anchor), px_per_unit(size_of(registrar.frame.view.thumbnail))
+    if shift is None or shift.response < _DOMINANT_RESPONSE:
+        return False
+    return math.dist((shift.x_px, shift.y_px), warp(np.zeros((1, 2)))[0] * scale_px) < _SAME_PLACE_PX
+
+
 def beyond_question(registrar: Registrar, held: Registration) -> bool:
     """Whether most landmarks are recognised at a pose, and the whole pictures correlate there and nowhere else.
 
@@ -115,6 +125,8 @@ def beyond_question(registrar: Registrar, held: Registration) -> bool:
     support = held.landmarks
     if not (support and support.matched_ratio > _MOST_LANDMARKS and support.inlier_ratio > CLEAR_INLIER_RATIO):
         return False
+    if phase_agrees(registrar, held.pose.warp):
+        return True
     here, elsewhere = _contending_peaks(registrar, held.pose.warp)
     return bool(here and here[0].deviations > CLEAR_DEVIATIONS and not elsewhere)
 

@@ -48,7 +48,7 @@ _FRAMES_AHEAD, _MARGIN_PX = 5, 2
 _MOST_MISFIT_PX = 0.16
 """How far what is not known of the lens may misplace the corners, before a full update learns more."""
 _LEAST_TRAVEL_PX = 0.6
-_MIMICKED_PX, _MISFIT_PER_BEND = 0.16, 2
+_MIMICKED_PX, _MISFIT_PER_BEND = 0.13, 2
 """Sub-pixel shifts have biases that mimic this much misfit, so a short move tells less of the lens than it seems to.
 Until one has been learnt, each pixel moved is taken to misplace the corners by twice the bend's deviation."""
 _CAUTION = 1.5
@@ -62,7 +62,7 @@ def _least_squares(jacobian: Array, weights: Array) -> Array:
     return np.asarray(inverse(normal + 1e-6 * normal[0, 0] * np.eye(8)) @ weighted)
 
 
-def _misfit_per_px(fit: Fit, prior: Prior, marks: Patches, to_corners: Array, outline: Array) -> float:
+def _misfit_per_px(fit: Fit, marks: Patches, to_corners: Array, outline: Array) -> float:
     """How far what is not known of the lens misplaces the corners, for each further pixel that the picture moves.
 
     The fit takes up much of it. `to_corners` turns the shifts of `marks` into the moves of the `outline`.
@@ -70,16 +70,21 @@ def _misfit_per_px(fit: Fit, prior: Prior, marks: Patches, to_corners: Array, ou
     errors, scale_px = misplacements(np.concatenate([marks.points, outline])).reshape(-1, 2, 4), marks.px_per_unit
     shifts_px = (marks.whitening @ errors[:-4]).transpose(1, 0, 2).reshape(-1, 4) * scale_px
     missed = (to_corners.dot(shifts_px) - errors[-4:].reshape(8, 4)).reshape(16, 2)
-    fitted = math.sqrt(abs((missed.dot(fit.pose.lens_covariance[:: TERMS - 1, :: TERMS - 1]) * missed).sum()) / 4)
-    unlearnt = _MISFIT_PER_BEND * math.sqrt(prior.lens_covariance[0, 0])
-    return max(fitted, min(unlearnt, _MIMICKED_PX / (fit.pose.warp.shift * scale_px + 1e-6)))
+    return math.sqrt(abs((missed.dot(fit.pose.lens_covariance[:: TERMS - 1, :: TERMS - 1]) * missed).sum()) / 4)
 
 
 class FastUpdate:
     def __init__(
-        self, measured: Measurement, grader: Grader, view: Pyramid, prior: Prior, velocity: Array, audit: Audit
+        self,
+        measured: Measurement,
+        grader: Grader,
+        view: Pyramid,
+        prior: Prior,
+        velocity: Array,
+        audit: Audit,
+        furthest: float,
     ) -> None:
-        """`velocity` is the motions of one frame."""
+        """`velocity` is the motions of one frame; `furthest`, the longest shift that the landmarks have shown."""
         support, bend = measured.registration.landmarks, audit.bend
         assert support
         fit, marks, scale_px = support.fit, support.landmarks.patches, support.landmarks.patches.px_per_unit
@@ -125,7 +130,10 @@ class FastUpdate:
         to_corners = at_corners.dot(to_step)
         self._error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(to_corners)) / math.sqrt(8)
         marks = marks.only(chosen) if len(hidden) else self._patches
-        self._misfit_per_px = _misfit_per_px(fit, prior, marks, to_corners, corners(view.size))
+        unlearnt = min(
+            _MISFIT_PER_BEND * math.sqrt(prior.lens_covariance[0, 0]), _MIMICKED_PX / (furthest * scale_px + 1e-6)
+        )
+        self._misfit_per_px = max(unlearnt, _misfit_per_px(fit, marks, to_corners, corners(view.size)))
         self._most_travel_px = self._bend_px + min(
             _MOST_TRAVEL * scale_px, max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
         )

@@ -231,9 +231,10 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     estimate, bend = grader.estimate(tuple(job.changes)), track.audit.bend
     move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
     velocity = track.velocity if bend else _velocity(track.velocity, move, job.view)
+    track = track._replace(furthest=max(track.furthest, found.pose.warp.shift))
     until_s, fast = _fast_until_s(job, track, measured), None
     if until_s > job.clock_s and (track.fast_frames or track.fast is None or job.buckets.take("fast")):
-        fast = FastUpdate(measured, grader, job.view, job.prior, velocity, track.audit)
+        fast = FastUpdate(measured, grader, job.view, job.prior, velocity, track.audit, track.furthest)
     return track._replace(
         pose=found.pose, usual=track.usual if bend else _usual(track.usual, found), fast=fast or track.fast,
         fast_until_s=until_s if fast else -math.inf, step=STILL, velocity=velocity, fast_frames=0,

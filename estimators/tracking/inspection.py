@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
@@ -52,7 +54,7 @@ def _met(job: Job, found: Measurement, known: list[Measurement]) -> list[Measure
 def _tighten(job: Job, measurements: list[Measurement]) -> list[Measurement]:
     """The same measurements, under the ties that they improve."""
     job.map, tightened = job.map.tightened(measurements), []
-    for before, registration, *_ in measurements:
+    for before, registration in ((each.anchor, each.registration) for each in measurements):
         anchor = job.map.anchor(before.id) or before
         anchor = anchor._replace(best_inlier_ratio=max(anchor.best_inlier_ratio, registration.inlier_ratio))
         job.map = job.map.updated(anchor)
@@ -131,10 +133,10 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
 
 def _averaged(job: Job, chosen: Measurement, measurements: list[Measurement]) -> Measurement:
     """A single picture is placed by all its anchors, since each has seen the scene in a light of its own."""
-    pose, error = chosen.pose, chosen.error
+    pose = chosen.pose
     for other in () if job.continuous else measurements:
-        pose = pose if other.anchor.id == chosen.anchor.id else pose.averaged(error, other.pose, other.error)
-    return chosen._replace(pose=pose)
+        pose = pose if other.anchor.id == chosen.anchor.id else pose.averaged(chosen.error, other.pose, other.error)
+    return chosen if pose is chosen.pose else replace(chosen, pose=pose)
 
 
 def _by_coarse_landmarks(job: Job, tiled: Measurement) -> Measurement:

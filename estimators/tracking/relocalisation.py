@@ -69,7 +69,9 @@ def challenged(job: Job, held: Measurement, dissent: RayWarp | None) -> Measurem
     It stands, even on rows that repeat exactly, unless a rival is plainly better.
     """
     registrar, link = job.registrar(held.anchor), held.registration
-    if dissent is None and next(rivals.guesses(registrar, link), None) is None:
+    if dissent is None and (
+        rivals.phase_agrees(registrar, link.pose.warp) or next(rivals.guesses(registrar, link), None) is None
+    ):
         return held
     if (tiled := registrar.where_expected(link.pose.warp)) is None:
         return held

@@ -48,6 +48,8 @@ class Track(NamedTuple):
     doubt: float = 0.0
     held_since_s: float = math.inf
     """Since when the looks have shown the same ground, and as calm."""
+    furthest: float = 0.0
+    """From the anchor, in units, that a full update has seen the camera."""
     step: Array = STILL
     """The motions that fast updates have found since the full one."""
     velocity: Array = STILL

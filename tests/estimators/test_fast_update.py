@@ -49,12 +49,28 @@ def test_most_calm_frames_are_fast_updates_and_each_has_its_own_residuals():
     assert all(each.signals["flow_consistency"] > 0.9 and each.signals["coverage"] > 0.9 for each in found)
 
 
-@pytest.mark.parametrize(
-    "sections", [{"landmarks": {"reading_interval_s": 0}}, {"tracking": {"tolerance_px": 0.05}}], ids=["off", "strict"]
-)
-def test_there_are_none_when_turned_off_or_without_precision_to_spare(sections):
-    tracker = settled(**sections)
+def test_there_are_none_when_turned_off():
+    tracker = settled(landmarks={"reading_interval_s": 0})
     assert tracker.update(view(), 3 / FPS).reason is None and not was_fast(tracker)
+
+
+def test_a_fast_update_never_costs_a_frame_its_grade():
+    frames = [view(0.05 * index, grain=8) for index in range(8)]
+
+    def run(tolerance_px):
+        tracker = TrackingLoop(site(tracking={"tolerance_px": tolerance_px}))
+        return [(tracker.update(frame, index / FPS), was_fast(tracker)) for index, frame in enumerate(frames)]
+
+    (full, _), (fast, was) = run(3)[1:3]
+    assert was and fast.warp_error_px > full.warp_error_px > 0.05
+    (full, _), (then, was) = run((full.warp_error_px + fast.warp_error_px) / 2)[1:3]
+    assert full.warp_error_px < fast.warp_error_px and then.H is not None and not was
+
+
+def test_a_gust_is_told_from_a_move_without_a_search():
+    tracker = settled()
+    found = tracker.update(view(wind_px=2), 3 / FPS)
+    assert found.method == "landmarks" and "phase_response" in found.signals and error_px(found.H, pose()) < 0.2
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ STORIES = {
     "regrown": lambda: [(0, shot()), (60, shot()), (120, shot(load=0.3))],
     "restless": lambda: [(3600 * hour, shot(hour)) for hour in range(24)],
     "dusk": lambda: [(0, shot()), (600, shot(exposure=0.6))],
+    "turned": lambda: [(0, shot()), (100, shot(40, 10, 18))],
     "rolled": lambda: [(0, shot()), (100, shot(40, 10, 18, infrared=True, grain=6))],
     "rolled often": lambda: [
         (0, shot()),
@@ -54,7 +55,7 @@ CASES = {
     "landmarks.count": (60, "hours"), "landmarks.min_correlation": (0.95, "video"),
     "landmarks.min_agreeing": (500, "hours"), "landmarks.learning_rate": (1, "video"),
     "landmarks.reading_interval_s": (0, "video"), "landmarks.doubt_ratio": (0.99, "video"),
-    "features.count": (50, "hours"), "features.scale_factor": (2, "hours"), "features.ratio_test": (1, "hours"),
+    "features.count": (50, "hours"), "features.scale_factor": (2, "turned"), "features.ratio_test": (1, "hours"),
     "features.ransac_px": (0.2, "hours"), "features.min_matches": (1000, "hours"),
     "structure.max_roll_deg": (30, "rolled"), "structure.peak_deviations": (20, "night"),
     "structure.min_evidence": (50, "night"), "structure.rival_ratio": (1, "rows"),
