@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import av
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from framedrift.daemon.sources import loop_filter
 from framedrift.daemon.sources.frame import SourceError, size_problem
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
@@ -17,9 +19,6 @@ from framedrift.estimators.image.pyramid import Pyramid
 
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
-_NO_LOOP_FILTER = {"skip_loop_filter": "nokey"}
-_UNFILTERED_GOP, _MOST_UNFILTERED_S = range(15, 126), 5
-"""Between keyframes. With less there is little to save; with more, damage builds up and exact pictures are rare."""
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -67,19 +66,14 @@ def as_played(view: Pyramid, pixel_aspect: float, rotation_deg: int) -> Pyramid:
 
 
 class Decoder:
-    """A video stream's decoder: the named hardware one while it works, else software.
+    """A video stream's decoder: the named hardware one while it works, else software."""
 
-    Between keyframes it can leave out H.264's loop filter. That saves a quarter of the work, and barely moves the
-    tracker's answers, but leaves pixels that are not fit to keep or show. H.265 would save a tenth, and is left alone.
-    """
-
-    def __init__(self, stream: av.VideoStream, hardware: str | None = None) -> None:
+    def __init__(self, stream: av.VideoStream, exact: Callable[[], bool], hardware: str | None = None) -> None:
+        """`exact` is asked at each keyframe whether the pixels of the frames up to the next are wanted."""
         self._given = self._software = self._context = stream.codec_context
         self._given.thread_count = 1  # more threads cost more energy, and deadlock on H.265 in av 14
-        self._filtering, self._since_keyframe = True, 0
-        self._keyframe_s: float | None = None
-        self._clean_starts = 0
-        """Keyframes in a row that were true ones. With intra-refresh, only the first is."""
+        self._exact, self._tick_s = exact, float(stream.time_base or 0)
+        self._filtering, self._rhythm = True, loop_filter.KeyframeRhythm()
         self._switchable = self._given.name == "h264" and bool(self._given.extradata) and not hardware
         if hardware:
             try:
@@ -96,34 +90,34 @@ class Decoder:
         context.open()
         return context
 
-    def _choose(self, packet: av.Packet, *, exact: bool) -> None:  # type: ignore[type-arg]
+    def _set_filtering(self, *, on: bool) -> None:
         """At a keyframe. Without B-frames nothing is held back there, so another context can take over."""
-        at_s, before_s = None if packet.pts is None else float(packet.pts * (packet.time_base or 0)), self._keyframe_s
-        often = at_s is not None and before_s is not None and 0 < at_s - before_s <= _MOST_UNFILTERED_S
-        suits = often and self._since_keyframe in _UNFILTERED_GOP and self._clean_starts >= 2
-        self._keyframe_s, filtering = at_s, exact or not suits
-        if self._switchable and filtering != self._filtering and not self._context.has_b_frames:
-            self._filtering = filtering
-            self._software = self._context = self._another("h264", {} if filtering else _NO_LOOP_FILTER)
+        if self._switchable and on != self._filtering and not self._context.has_b_frames:
+            self._filtering = on
+            self._software = self._context = self._another("h264", {} if on else loop_filter.OFF)
 
     def is_exact(self, picture: av.VideoFrame) -> bool:
         return self._filtering or bool(picture.key_frame)
 
-    def decode(self, packet: av.Packet, *, exact: bool = True) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
-        """None if the packet is damaged. A change of `exact` takes effect at the next keyframe."""
-        if packet.is_keyframe:
-            self._choose(packet, exact=exact)
-        self._since_keyframe = 1 if packet.is_keyframe else self._since_keyframe + 1
+    def decode(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
+        """None if the packet is damaged."""
+        if not packet.is_keyframe:
+            self._rhythm.saw_other_frame()
+            return self._decoded(packet)
+        at_s = None if packet.pts is None else packet.pts * self._tick_s
+        self._set_filtering(on=self._exact() or not self._rhythm.allows_skipping(at_s))
+        pictures = self._decoded(packet)
+        self._rhythm.saw_keyframe(at_s, clean=bool(pictures and pictures[-1].key_frame))
+        return pictures
+
+    def _decoded(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
         try:
-            pictures = self._context.decode(packet)
+            return self._context.decode(packet)
         except av.FFmpegError as error:
             if self._context is not self._software:
                 log.warning("the hardware decoder failed (%s); decoding in software", cause(error))
                 self._context = self._software
             return None
-        if packet.is_keyframe:
-            self._clean_starts = self._clean_starts + 1 if pictures and pictures[-1].key_frame else 0
-        return pictures
 
     def drain(self, packet: av.Packet) -> list[av.VideoFrame] | None:  # type: ignore[type-arg]
         """Decode a lone keyframe now. A decoder that reorders frames would hold it until the next one came."""

@@ -107,7 +107,11 @@ class Stream:
 
     def _decoded(self, container: av.container.InputContainer, link: Link) -> Iterator[Frame]:
         stream = container.streams.video[0]
-        decoder, continuity, tick_s = Decoder(stream, self._options.decoder), Continuity(), float(stream.time_base or 0)
+        decoder, continuity, tick_s = (
+            Decoder(stream, link.exact, self._options.decoder),
+            Continuity(),
+            float(stream.time_base or 0),
+        )
         in_sequence, wall_offset_s, sound_at_s, stamps = False, None, time.monotonic(), StampCheck()
         for packet in (
             _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)
@@ -124,11 +128,7 @@ class Stream:
             if not in_sequence or not packet.size:
                 continue
             wall_offset_s = _wall_offset_s(packet, tick_s) or wall_offset_s
-            pictures = (
-                decoder.drain(packet)
-                if link.keyframes_only
-                else decoder.decode(packet, exact=packet.is_keyframe and link.exact())
-            )
+            pictures = decoder.drain(packet) if link.keyframes_only else decoder.decode(packet)
             now_s = time.monotonic()
             if packet.pts is not None:
                 self._throttle.spent(now_s - link.heard_at_s, packet.pts * tick_s, now_s)

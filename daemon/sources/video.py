@@ -57,10 +57,10 @@ class Video:
         """Each with whether it is exact."""
         with self._open() as container:
             stream = container.streams.video[0]
-            decoder = Decoder(stream)
+            decoder = Decoder(stream, lambda: self.exact)
             try:
                 for packet in container.demux(stream):
-                    pictures = decoder.decode(packet, exact=self.exact)
+                    pictures = decoder.decode(packet)
                     yield from (
                         [(None, True)] if pictures is None else [(each, decoder.is_exact(each)) for each in pictures]
                     )

@@ -3,13 +3,17 @@
 import signal
 import subprocess
 from datetime import datetime, timezone
+from itertools import islice, pairwise
 from pathlib import Path
 
 import pytest
 
 from benchmarks import rig
 from benchmarks.rig import until
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.simulator.encoding import encode
+from framedrift.daemon.sources.frame import Link
+from framedrift.daemon.sources.stream import Stream
 from tests.support import SIZE, error_px, pose, run, shot
 
 PASSWORD = "p#ss w@rd/100%"
@@ -40,6 +44,13 @@ def test_codecs_transports_and_logins(daemon, camera, clips, codec, transport, o
     daemon.configure(source={"url": camera.url, "transport": transport, "username": "viewer", "password": PASSWORD})
     daemon.start()
     assert daemon.tracking()["size"] == list(SIZE)
+
+
+def test_keyframes_that_arrive_in_slices_still_let_the_loop_filter_be_left_out(camera, tmp_path):
+    encode((shot() for _ in range(30)), tmp_path / "short.mp4", SIZE, 15)
+    camera.start(rig.repeat(tmp_path / "short.mp4", tmp_path / "long.mp4", 30))
+    frames = islice(Stream(Source(url=camera.url)).frames(Link(exact=lambda: False)), 300)
+    assert any(not later.intact and first.keyframe for first, later in pairwise(frames))
 
 
 def test_after_kill_9_the_drift_meanwhile_is_reported(daemon, camera, clips, subscriber):
