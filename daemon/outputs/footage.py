@@ -31,8 +31,8 @@ _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 _PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"crf": "19", "preset": "ultrafast"}
 """A time-lapse is short and made to be shown. A video is long, and has been through a codec already."""
 _BLACK, _FULL_RANGE = (16, 128, 128), 2
-_BT601 = 5
-"""OpenCV converts by this matrix. Untold, players would assume another for large pictures, and shift the greens."""
+_BT709, _BT601 = 1, 5
+"""OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
 
 
 def _is_plain(decoded: av.VideoFrame | None) -> bool:
@@ -91,7 +91,7 @@ class RectifiedVideo(Output):
         self._stream: av.VideoStream | None = None
         self._waiting: list[str | None] = []
         self._size: Size = 0, 0
-        self._keeps_planes = False
+        self._keeps_planes, self._matrix = False, _BT601
 
     def _start(self, reference: Size, decoded: av.VideoFrame | None) -> av.VideoStream:
         width, height = self._rectifier.window(reference).size
@@ -102,7 +102,7 @@ class RectifiedVideo(Output):
         encoder.width, encoder.height, encoder.pix_fmt = *self._size, "yuv420p"
         encoder.thread_type, encoder.thread_count = "FRAME", _ENCODER_THREADS
         self._keeps_planes = scale == 1 and _is_plain(decoded)
-        encoder.colorspace = decoded.colorspace if decoded and self._keeps_planes else _BT601
+        encoder.colorspace = self._matrix = decoded.colorspace if decoded and self._keeps_planes else _BT601
         encoder.color_primaries = encoder.color_trc = encoder.color_range = 1  # BT.709's, and limited
         return stream
 
@@ -114,7 +114,7 @@ class RectifiedVideo(Output):
         self._stream = self._stream or self._start(result.epoch.size, decoded)
         while self._waiting:
             self._encode_bgr(self._card(self._waiting.pop(0)))
-        if not lost and decoded and self._keeps_planes and _is_plain(decoded):
+        if not lost and decoded and self._keeps_planes and _is_plain(decoded) and decoded.colorspace == self._matrix:
             made = av.VideoFrame(*self._size, "yuv420p")
             for index, black in enumerate(_BLACK):
                 target, plane = plane_of(made, index), self._rectifier.plane(result, plane_of(decoded, index), black)
@@ -130,6 +130,10 @@ class RectifiedVideo(Output):
         return cv2.putText(card, words, place, cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255))
 
     def _encode_bgr(self, picture: Array) -> None:
+        if self._matrix == _BT709:
+            made = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="bgr24")
+            self._encode(made.reformat(format="yuv420p", dst_colorspace="ITU709"))
+            return
         planes: Array = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)  # faster than leaving it to FFmpeg
         self._encode(av.VideoFrame.from_ndarray(planes, format="yuv420p"))
 

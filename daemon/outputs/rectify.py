@@ -38,6 +38,8 @@ class Rectifier:
     def __init__(self, options: Rectified, window: Window | None = None) -> None:
         """By default the `window` is fixed by the options, so that pixels stay put from one run to the next."""
         self._options, self._window = options, window
+        self._mask: Array | None = None
+        self._hidden_by_size: dict[Size, tuple[Array, ...]] = {}
 
     def window(self, reference: Size) -> Window:
         return self._window or Window.of(reference, self._options)
@@ -52,19 +54,27 @@ class Rectifier:
 
         return resampled(picture, locate_px, (size[0] // step, size[1] // step), border, black)
 
-    def _overlays(self, result: Result, size: Size) -> Array | None:
-        """255 on a frame's pixels that do not show the scene, if there are any."""
+    def _hidden(self, result: Result, size: Size) -> tuple[Array, ...]:
+        """The rows and columns of a frame's pixels that do not show the scene. On video they stay a while."""
         assert result.overlays
-        small = result.overlays()
-        return cv2.resize(small, size, interpolation=cv2.INTER_NEAREST) if small.any() else None
+        if (mask := result.overlays()) is not self._mask:
+            self._mask, self._hidden_by_size = mask, {}
+        if size not in self._hidden_by_size:
+            left, top, width, height = cv2.boundingRect(
+                drawn := cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
+            )
+            rows, columns = np.nonzero(drawn[top : top + height, left : left + width])
+            self._hidden_by_size[size] = rows + top, columns + left
+        return self._hidden_by_size[size]
 
     def plane(self, result: Result, plane: Array, black: int = 0) -> Array:
         """Any form of a frame that was placed."""
         assert result.estimate.warp
         if self._options.border == "replicate":
             return self._through(result.estimate.warp, plane, cv2.BORDER_REPLICATE)
-        if (hidden := self._overlays(result, size_of(plane))) is not None:
-            plane = cv2.copyTo(np.full_like(plane, black), hidden, plane.copy())
+        if len((hidden := self._hidden(result, size_of(plane)))[0]):
+            plane = plane.copy()
+            plane[hidden] = black
         return self._through(result.estimate.warp, plane, cv2.BORDER_CONSTANT, black)
 
     def picture(self, result: Result, stored: Array | None = None) -> Array | None:
@@ -77,8 +87,9 @@ class Rectifier:
         """255 where the rectified picture shows the scene, 0 where it is filled in or under a caption."""
         warp = result.estimate.warp
         assert warp
-        shown, hidden = np.full(warp.frame.size[::-1], 255, np.uint8), self._overlays(result, warp.frame.size)
-        seen = self._through(warp, shown if hidden is None else ~hidden, cv2.BORDER_CONSTANT)
+        shown = np.full(warp.frame.size[::-1], 255, np.uint8)
+        shown[self._hidden(result, warp.frame.size)] = 0
+        seen = self._through(warp, shown, cv2.BORDER_CONSTANT)
         return cv2.threshold(seen, 240, 255, cv2.THRESH_BINARY)[1]
 
 

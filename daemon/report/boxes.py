@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +17,7 @@ from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.warp import Warp
 
-_CORNERS, _SIZED, _CENTRED = np.eye(2), np.array([[1, 0], [1, 1]]), np.array([[1, -0.5], [1, 0.5]])
+_CORNERS, _SIZED, _CENTRED = ((1.0, 0.0), (0.0, 1.0)), ((1.0, 0.0), (1.0, 1.0)), ((1.0, -0.5), (1.0, 0.5))
 _LAYOUTS = {
     "x1 y1 x2 y2": _CORNERS, "xmin ymin xmax ymax": _CORNERS, "left top right bottom": _CORNERS,
     "xtl ytl xbr ybr": _CORNERS, "x y w h": _SIZED, "x y width height": _SIZED, "left top width height": _SIZED,
@@ -23,11 +27,33 @@ _LAYOUTS = {
 _FILES = "file filename image imagename file_name image_name"
 _FRAMES = "seq frame frameid frameindex framenumber frame_id frame_index frame_number"
 _IDS = "id trackid trackerid objectid label class name"
-_Boxes = dict[str, Array]
+_Box = tuple[float, float, float, float]
 
 
-def _first(cells: dict[str, str], names: str) -> str | None:
-    return next((cells[name] for name in names.split() if name in cells), None)
+class _Columns(NamedTuple):
+    """Which of a file's columns hold what."""
+
+    layout: str
+    corners: list[str]
+    file: str | None
+    frame: str | None
+    id: str | None
+
+    @classmethod
+    def of(cls, header: Iterable[str], path: Path) -> _Columns:
+        names = {re.sub(r"[\W_]", "", name): name for name in header}
+        if (layout := next((each for each in _LAYOUTS if set(each.split()) <= names.keys()), None)) is None:
+            raise UserError(f"{path} needs the columns x1, y1, x2, y2, or x, y, w, h")
+        keys = (next((names[name] for name in each.split() if name in names), None) for each in (_FILES, _FRAMES, _IDS))
+        return cls(layout, [names[name] for name in layout.split()], *keys)
+
+    def box(self, cells: dict[str, str]) -> _Box:
+        (a, b), (c, d) = _LAYOUTS[self.layout]
+        x, y, across, down = (float(cells[name]) for name in self.corners)
+        return a * x + b * across, a * y + b * down, c * x + d * across, c * y + d * down
+
+    def picture(self, cells: dict[str, str]) -> str | float:
+        return cells[self.file].replace("\\", "/") if self.file else float(cells.get(self.frame or "", ""))
 
 
 def _best_overlaps(old: Array, new: Array) -> Array:
@@ -42,6 +68,12 @@ def _best_overlaps(old: Array, new: Array) -> Array:
     return best
 
 
+def _apart(groups: list[Array], spacing_px: float) -> Array:
+    """Groups of (2, N, 4) boxes as one, side by side, so that a box can touch only those of its own id."""
+    offsets_px = np.repeat(spacing_px * np.arange(len(groups)), [each.shape[1] for each in groups])
+    return np.asarray(np.concatenate(groups, 1) + offsets_px[:, None] * [1, 0, 1, 0])
+
+
 def _corrected(boxes: Array, warp: Warp) -> Array:
     """By the middles of the sides, so that a roll does not swell the box."""
     x1, y1, x2, y2 = boxes.T
@@ -53,27 +85,21 @@ def _corrected(boxes: Array, warp: Warp) -> Array:
 class Steadiness:
     def __init__(self, path: Path) -> None:
         self.path, self._by_file, self.rows, self.matched = path, False, 0, 0
-        self._frames: dict[str | float, dict[str, list[Array]]] = defaultdict(lambda: defaultdict(list))
-        self._last: _Boxes = {}
+        self._frames: dict[str | float, dict[str, list[_Box]]] = defaultdict(lambda: defaultdict(list))
+        self._last: dict[str, Array] = {}
         self._sums: dict[str, Array] = defaultdict(lambda: np.zeros(3))
-        for line, given in table(path, f"{_FILES} {_FRAMES}"):
-            cells = {re.sub(r"[\W_]", "", name): cell for name, cell in given.items()}
-            if (layout := next((names for names in _LAYOUTS if set(names.split()) <= cells.keys()), None)) is None:
-                raise UserError(f"{path} needs the columns x1, y1, x2, y2, or x, y, w, h")
-            file = _first(cells, _FILES)
+        columns = None
+        for line, cells in table(path, f"{_FILES} {_FRAMES}"):
+            columns = columns or _Columns.of(cells, path)
             try:
-                box = (
-                    _LAYOUTS[layout] @ np.array([cells[name] for name in layout.split()], float).reshape(2, 2)
-                ).ravel()
-                key = float(_first(cells, _FRAMES) or "") if file is None else file.replace("\\", "/")
+                box, key = columns.box(cells), columns.picture(cells)
             except ValueError:
-                raise UserError(
-                    f"{path}:{line}: the frame and {layout.replace(' ', ', ')} must be plain numbers"
-                ) from None
-            if not (np.isfinite(box).all() and (box[2:] - box[:2]).min() >= 1):
+                names = columns.layout.replace(" ", ", ")
+                raise UserError(f"{path}:{line}: the frame and {names} must be plain numbers") from None
+            if not (math.isfinite(sum(box)) and min(box[2] - box[0], box[3] - box[1]) >= 1):
                 raise UserError(f"{path}:{line}: a box needs finite pixels, top left first, and a size of one or more")
-            self._by_file, self.rows = file is not None, self.rows + 1
-            self._frames[key][(_first(cells, _IDS) or "").casefold()].append(box)
+            self._by_file, self.rows = columns.file is not None, self.rows + 1
+            self._frames[key][cells[columns.id].casefold() if columns.id else ""].append(box)
 
     def add(self, row: Row) -> None:
         key = row.get("file" if self._by_file else "seq", "")
@@ -82,11 +108,18 @@ class Steadiness:
         raw = np.array([box for boxes in found.values() for box in boxes])
         both = np.stack([raw, _corrected(raw, Warp.from_result(row))])
         self.matched += len(raw)
-        for id_, now in zip(found, np.split(both, np.cumsum([len(each) for each in found.values()]), 1), strict=False):
-            if id_ in self._last:
-                overlaps = (_best_overlaps(*pair).sum() for pair in zip(self._last[id_], now, strict=True))
-                self._sums[id_] += [now.shape[1], *overlaps]
-            self._last[id_] = now
+        ends = list(accumulate(map(len, found.values())))
+        now = {id_: both[:, end - len(boxes) : end] for (id_, boxes), end in zip(found.items(), ends, strict=True)}
+        if again := [id_ for id_ in now if id_ in self._last]:
+            self._compare(again, [self._last[id_] for id_ in again], [now[id_] for id_ in again])
+        self._last.update(now)
+
+    def _compare(self, ids: list[str], before: list[Array], now: list[Array]) -> None:
+        spacing_px, counts = 2 * float(np.ptp(np.concatenate(before + now, 1))), [each.shape[1] for each in now]
+        overlaps = map(_best_overlaps, _apart(before, spacing_px), _apart(now, spacing_px))
+        sums = np.add.reduceat([np.ones(sum(counts)), *overlaps], np.cumsum([0, *counts[:-1]]), 1)
+        for id_, each in zip(ids, sums.T, strict=True):
+            self._sums[id_] += each
 
     def matching(self) -> str:
         if not self._sums:

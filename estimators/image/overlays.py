@@ -68,7 +68,8 @@ def _captions_in(band: Array) -> Array:
                 around = found[
                     max(0, y - margin) : y + height + margin, max(0, x - 4 * margin) : x + width + 4 * margin
                 ]
-                around |= 255 if _stands_alone(strokes, x, y, width, height) else 1
+                cut_off = strokes is raised and y == 0  # what lies beyond the border may be more of the same
+                around |= 255 if _stands_alone(strokes, x, y, width, height) and not cut_off else 1
     if found[: round(12 * unit)].any() and len(band) > 12 * unit:
         found |= _label(band, found, unit)
     ruled = np.flatnonzero((cv2.absdiff(band[2:], band[:-2]) > 16).mean(1) > 0.85)
