@@ -14,8 +14,8 @@ import numpy as np
 import framedrift
 from benchmarks.scoring import print_table
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.opening import open_footage
-from framedrift.daemon.sources.pictures import as_jpeg
 
 _DRIFT_PX = 100
 

@@ -20,6 +20,7 @@ class Pipeline:
         self.camera, self._detector, self._maker = camera, EventDetector(), ResultMaker()
         self.latest: Result | None = None
         """The present state, which a late upload is not."""
+        self.latest_intact: Result | None = None
         self.events: list[Event] = []
         """Raised and not yet sent."""
         self._zone_stats: dict[str, Any] = {}
@@ -31,6 +32,7 @@ class Pipeline:
             camera.site,
             camera.epoch,
             self.latest,
+            self.latest_intact,
             self._detector.standing,
             healthy,
             camera.tracker.snapshot.network_runs,
@@ -54,6 +56,8 @@ class Pipeline:
         result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names, time.time())
         if not frame.late:
             self.latest = result
+            if (frame.view and frame.intact) or not frame.arrived:
+                self.latest_intact = result if frame.view else None
             self._zone_stats = fields["zone_stats"] or (self._zone_stats if fields["zones"] else {})
             for event in self._detector.events(result, camera.site):
                 self.events.append(event)

@@ -47,7 +47,6 @@ class Service:
         self._stopping = self._reloading = False
         self._clock_s = 0.0
         self._offset_s: float | None = None
-        self._present: Frame | None = None
         self._password: str | None = None
         self._all_outputs: list[Output] = []
         self.reload_succeeded = True
@@ -137,13 +136,10 @@ class Service:
             frame, now_s = self.feed.take(_TICK_S), time.monotonic()
             if frame:
                 heard_at_s, frame = now_s, self._on_our_clock(frame)
-                if frame.view and frame.intact and not frame.late:
-                    if self._present is None:
-                        log.info("pictures are arriving: %dx%d", *frame.view.size)
-                    self._present = frame
+                if frame.view and frame.intact and not (frame.late or self.pipeline.latest_intact):
+                    log.info("pictures are arriving: %dx%d", *frame.view.size)
             elif self.feed.silent and now_s - said_at_s >= _SILENCE_REPEAT_S:
-                said_at_s, self._present = now_s, None
-                frame = self._stand_in("no_frames", now_s - heard_at_s)
+                said_at_s, frame = now_s, self._stand_in("no_frames", now_s - heard_at_s)
             yield frame
             if self._reloading:
                 self._reload()
@@ -169,9 +165,10 @@ class Service:
 
     def _act(self, request: control.Request) -> str:
         def present() -> Frame:
-            if self._present is None or self._clock_s - self._present.clock_s > _PRESENT_S:
+            sound = self.pipeline.latest_intact
+            if sound is None or self._clock_s - sound.frame.clock_s > _PRESENT_S:
                 raise UserError("the camera is giving no sound pictures, so there is no present view")
-            return self._present
+            return sound.frame
 
         return actions.Operator(self.pipeline, present).perform(request)
 
@@ -200,6 +197,6 @@ class Service:
                 output.reloaded()
             if source:
                 self.feed.close()
-                self._present = None
+                self.pipeline.latest_intact = None
                 self.feed, self._offset_s = Feed(source, site.source, self.feed.dropped, self._wants_pixels), None
         self._systemd.say("READY=1")

@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import sys
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import distributions
 from importlib.resources import files
 from pathlib import Path
@@ -27,6 +27,7 @@ _CRASHES = [-each for each in (signal.SIGILL, signal.SIGSEGV, signal.SIGABRT, si
 _PREFERRED = ("TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider")
 
 
+@cache
 def _tried() -> int:
     """The exit status of importing the library in another process."""
     return subprocess.run(_TRIAL, capture_output=True).returncode
@@ -87,7 +88,7 @@ class OnnxModel:
         if next(iter(distributions(name="onnxruntime-gpu")), None) or self.path != SHIPPED or _tried():
             self.load()
         else:
-            self.provider, self._wary = _PREFERRED[-1], False
+            self.provider = _PREFERRED[-1]
 
     def load(self) -> bool:
         return self._session is not None

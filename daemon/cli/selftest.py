@@ -10,7 +10,7 @@ import click
 import framedrift
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.system.errors import UserError
 
 _PANS_PX = 0, 1, 2, 25, 25

@@ -9,7 +9,7 @@ from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.outputs.serving import Reply
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 
 _BOUNDARY = "framedrift"
 _MAX_VIEWERS = 8

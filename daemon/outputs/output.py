@@ -18,6 +18,8 @@ class CameraState(NamedTuple):
     site: Site
     epoch: Epoch | None
     latest: Result | None
+    latest_intact: Result | None
+    """The last whose pixels are fit to show or keep; None once frames have stopped."""
     standing: Standing | None
     """None while the track is lost."""
     store_healthy: bool | None

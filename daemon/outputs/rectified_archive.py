@@ -7,11 +7,10 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
-from framedrift.daemon.outputs import picture_files
+from framedrift.daemon.config.site import MASK_FOLDER
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 
@@ -34,6 +33,8 @@ class RectifiedArchive(Output):
         due = frame.file or frame.clock_s - self._saved_at_s >= options.interval_s
         if not options.folder or result.estimate.reason or not (due and frame.intact):
             return
+        from framedrift.daemon.outputs import picture_files  # with Pillow, which most daemons never need
+
         self._saved_at_s, index = frame.clock_s, options.folder / _INDEX.format(site.site, site.camera)
         stamp = f"{frame.time:%Y-%m-%dT%H%M%S}Z" if frame.time else "untimed"
         name = f"{prefix}{stamp}_{result.fields['run_id']}-{result.fields['seq']}.jpg"

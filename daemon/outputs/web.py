@@ -23,7 +23,7 @@ from framedrift.daemon.outputs.output import Output, StateReader
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import Result, to_json
-from framedrift.daemon.sources.pictures import as_jpeg, decode
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.verdict import way_back
 from framedrift.daemon.zones.measuring import FIELDS as ZONE_FIELDS
 from framedrift.estimators.geometry.lens import Lens
@@ -66,7 +66,6 @@ class CameraPage(Output):
         self._options, self._camera, self._password = options, camera, options.secret()
         self._trail: deque[tuple[float, float | None]] = deque(maxlen=_TRAIL_POINTS)
         self._trail_step_s, self._heard_at_s = 0.5, time.monotonic()
-        self._pictured: Result | None = None
         self._asked_at_s = -math.inf
         self._drawing = Lock()  # one picture at a time bounds the memory and the load
         self._stream = LiveStream()
@@ -84,7 +83,6 @@ class CameraPage(Output):
         self._stream.result(result)
         if not result.frame.late:
             self._heard_at_s = time.monotonic()
-            self._pictured = result if result.frame.intact else self._pictured
         clock_s, drift = result.when_s if result.frame.file else result.frame.clock_s, result.estimate.drift
         if not result.frame.late and (not self._trail or abs(clock_s - self._trail[-1][0]) >= self._trail_step_s):
             if len(self._trail) == _TRAIL_POINTS and self._trail_step_s < _LONGEST_TRAIL_STEP_S:
@@ -130,8 +128,8 @@ class CameraPage(Output):
             return self._picture(path[1:-4])
 
     def _picture(self, name: str) -> Reply:
-        settings, epoch, latest, *_ = self._camera()
-        self._asked_at_s, kept = time.monotonic(), self._pictured
+        settings, epoch, latest, kept, *_ = self._camera()
+        self._asked_at_s = time.monotonic()
         if latest and kept and not latest.frame.intact and kept.fields["reference_id"] == latest.fields["reference_id"]:
             latest = kept  # the last keyframe, until the decoder takes care over every frame
         view: Pyramid | None = latest.frame.view if latest else None
@@ -141,6 +139,8 @@ class CameraPage(Output):
         elif name in ("frame", *_PREVIEW_PX) and view:
             picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX[name]))
         elif name.endswith("reference") and epoch:
+            from framedrift.daemon.sources.pictures import decode  # Pillow is loaded only when it is needed
+
             size = epoch.size if name == "reference" else fitted(epoch.size, _PREVIEW_PX["preview"])
             picture = decode(epoch.picture).view.colour(size)
         elif epoch and (anchor := next((each for each in epoch.map.anchors if name == f"anchors/{each.id}"), None)):

@@ -9,8 +9,9 @@ from itertools import islice
 from pathlib import Path
 
 from framedrift.daemon.report.series import Label
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.opening import open_footage
-from framedrift.daemon.sources.pictures import Unreadable, as_jpeg, decode, read_bytes
+from framedrift.daemon.sources.pictures import Unreadable, decode, read_bytes
 from framedrift.daemon.state.epoch import picture_id
 from framedrift.estimators.image.pyramid import Pyramid, fitted
 

@@ -1,4 +1,4 @@
-"""Decoding JPEGs, and telling a torn one from a whole one.
+"""Encoding and decoding JPEGs, and telling a torn one from a whole one.
 
 A JPEG is one stream of blocks. After a lost packet or a flipped bit the decoder reads on, and everything below the tear
 is shifted by whole blocks, which looks exactly like a camera that has turned.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+import cv2
 import numpy as np
 import simplejpeg
 
@@ -48,6 +49,10 @@ def decode(encoded: bytes, shrink: int) -> Array:
     if width % block_px[0] == 0 and _wraps_round(pixels[..., 1], block_width, block_height):
         raise Torn
     return np.asarray(pixels)
+
+
+def as_jpeg(picture: Array, quality: int = 90) -> bytes:
+    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def whole(encoded: bytes) -> Array:

@@ -1,20 +1,21 @@
-"""Choosing the source for an address or a path."""
+"""Choosing the source for an address or a path. The libraries of folders and snapshots are loaded only for those."""
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from framedrift.daemon.config.address import looks_like_address
 from framedrift.daemon.config.site import Site, Source
-from framedrift.daemon.sources import ledger
 from framedrift.daemon.sources.feed import Feed
-from framedrift.daemon.sources.folder import Folder, PictureFolder
 from framedrift.daemon.sources.frame import Busy, Frame, LiveSource
 from framedrift.daemon.sources.stream import Stream
 from framedrift.daemon.sources.video import Playback, Video
-from framedrift.daemon.sources.watched import WatchedFolder
 from framedrift.daemon.system.errors import UserError
+
+if TYPE_CHECKING:
+    from framedrift.daemon.sources.folder import Folder
 
 _FIRST_FRAME_S, _BUSY_S = 70, 6
 
@@ -25,7 +26,11 @@ def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
             raise UserError("this command takes a video file or a folder; a live camera goes in a site file, for `run`")
         raise UserError(f"{path} does not exist")
     options = options or Source(url=str(path))
-    return Folder(path, options) if path.is_dir() else Video(path, options.frozen_after_s)
+    if not path.is_dir():
+        return Video(path, options.frozen_after_s)
+    from framedrift.daemon.sources.folder import Folder
+
+    return Folder(path, options)
 
 
 def footage_for(source: Path, site: Site, *, exact: bool = False) -> Folder | Video:
@@ -42,10 +47,13 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
         case "stream" | "device":
             return Stream(options)
         case "snapshot":
-            from framedrift.daemon.sources.snapshot import Snapshots  # its HTTP library is slow to load
+            from framedrift.daemon.sources.snapshot import Snapshots
 
             return Snapshots(options)
         case "folder":
+            from framedrift.daemon.sources import ledger
+            from framedrift.daemon.sources.watched import WatchedFolder
+
             return WatchedFolder(options, state_folder and state_folder / ledger.FILE)
     if not os.path.exists(options.url):
         raise UserError(f"source.url: {options.url} cannot be found; a camera's address starts with rtsp:// or http://")
@@ -55,6 +63,8 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
 def present_frame(options: Source) -> Frame:
     """What the camera sees now, for commands that run without the daemon. Only a busy one is asked twice."""
     if options.kind == "folder":
+        from framedrift.daemon.sources.folder import PictureFolder
+
         folder = PictureFolder(Path(options.url), options)
         for picture in reversed(folder.arrange(folder.listing.scan())):
             frame, failure = folder.read(picture)

@@ -167,7 +167,3 @@ def read_picture(path: Path) -> Frame:
         return Frame(decode(encoded).view, 0.0, file=path.name, encoded=encoded)
     except Unreadable as error:
         raise UserError(f"cannot use {path}: {error}") from None
-
-
-def as_jpeg(picture: Array, quality: int = 90) -> bytes:
-    return cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()

@@ -136,7 +136,8 @@ def first_evidence(view: Pyramid) -> Array:
 def _pooled_product(one: Array, other: Array) -> Array:
     """The local mean of the product of two orientation fields, at `EVIDENCE_SIZE`."""
     product = one * other
-    return cv2.resize(cv2.blur(cv2.pyrDown(product[..., 0] + product[..., 1]), (7, 7)), EVIDENCE_SIZE)
+    halved: Array = cv2.pyrDown(product[..., 0] + product[..., 1])
+    return cv2.resize(cv2.blur(halved, (7, 7)), EVIDENCE_SIZE)
 
 
 def stayed_put(evidence: Array, anchor_field: Array, frame_field: Array, aligned_field: Array) -> Array:

@@ -26,6 +26,11 @@ class AnchorFeatures:
             view, self._settings, lambda size: masks.on_sensor(self._settings, map_.sensor_evidence, size)
         )
 
+    def shed(self) -> None:
+        """Free the large parts of every anchor's, when no search is likely."""
+        for features in self._cached.values():
+            features.shed()
+
     def of(self, anchor: Anchor, map_: Map) -> FeatureCache:
         evidence, settings = map_.sensor_evidence, self._settings
         if evidence is not self._evidence:

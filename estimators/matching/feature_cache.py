@@ -14,6 +14,7 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import light, overlays, quality
 from framedrift.estimators.image.pyramid import Pyramid, resized
 from framedrift.estimators.matching import keypoints, landmarks, phase, sweep
+from framedrift.estimators.matching.keypoints import Keypoints
 from framedrift.estimators.matching.landmarks import Landmarks
 from framedrift.estimators.matching.tiles import Tiles, field_under, orientation_field
 from framedrift.estimators.settings import Settings
@@ -107,11 +108,11 @@ class FeatureCache:
         return landmarks.find(self.view, self.usable, self.settings.landmarks, coarse=True)
 
     @cached_property
-    def keypoints(self) -> keypoints.Keypoints:
+    def keypoints(self) -> Keypoints:
         return keypoints.orb(self.view.small, self.usable, self.settings.features)
 
     @cached_property
-    def few_keypoints(self) -> keypoints.Keypoints:
+    def few_keypoints(self) -> Keypoints:
         return keypoints.few_orb(self.view, self.coarse_usable, self.settings.features)
 
     @cached_property

@@ -185,4 +185,4 @@ class FastUpdate:
         flow = float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
         error = math.hypot(self._error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
         estimate = self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)
-        return estimate and (step, estimate)
+        return (step, estimate) if estimate else None

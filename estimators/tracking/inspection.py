@@ -117,7 +117,8 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     )
     if routine and not audit.bend:
         _learn_sensor(job, chosen)
-
+    if routine and job.continuous and not (chosen.registration.tiles or job.policy.thin(chosen)):
+        job.features.shed()
     if sound:
         job.learn_lens(chosen.registration)
     added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None

@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 from tests.support import analyze, error_px, refusal, run, shot, write_pictures
 
 

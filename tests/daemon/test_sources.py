@@ -13,7 +13,7 @@ from PIL import Image
 
 import framedrift
 from framedrift.daemon.simulator.encoding import encode
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.times import dated
 from tests.support import SIZE, analyze, error_px, pose, run, shot, write_pictures
 

@@ -53,6 +53,13 @@ def test_keyframes_that_arrive_in_slices_still_let_the_loop_filter_be_left_out(c
     assert any(not later.intact and first.keyframe for first, later in pairwise(frames))
 
 
+def test_a_daemon_on_video_loads_no_library_that_it_does_not_need(daemon):
+    daemon.start()
+    daemon.tracking()
+    loaded = Path(f"/proc/{daemon.process.pid}/maps").read_text()
+    assert "cv2" in loaded and "onnxruntime" not in loaded and "/PIL/" not in loaded
+
+
 def test_after_kill_9_the_drift_meanwhile_is_reported(daemon, camera, clips, subscriber):
     daemon.start()
     before = subscriber.next("result", status="TRACKING")

@@ -21,7 +21,7 @@ from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources import feed
 from framedrift.daemon.sources.frame import Frame, Refused
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.state import history
 from tests.support import SIZE, error_px, pose, refusal, run, shot, write_pictures
 

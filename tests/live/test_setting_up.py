@@ -16,7 +16,7 @@ from benchmarks.rig import until
 from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources import discovery
 from framedrift.daemon.sources.decoding import AV_MAJOR
-from framedrift.daemon.sources.pictures import as_jpeg
+from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.state import history
 from tests.support import refusal, run, shot, write_pictures
 
