@@ -12,6 +12,7 @@ from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.jpeg import as_jpeg
+from framedrift.daemon.sources.pictures import read_picture
 from framedrift.daemon.state.epoch import Epoch, Knock, Owner, picture_id
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.clock import iso
@@ -65,11 +66,7 @@ class Camera:
 
     def configure(self, site: Site) -> None:
         """Take new settings. The reference and the track stay. If they are refused, nothing has changed."""
-        named = None
-        if site.reference:
-            from framedrift.daemon.sources.pictures import read_picture  # a daemon on video does without Pillow
-
-            named = read_picture(site.reference)
+        named = site.reference and read_picture(site.reference)
         lens, zones = given_lens(site.lens), shapes.read_zones(site.zones)
         if known := self.epoch.size if self.epoch else named and named.view and named.view.size:
             _ = lens and lens(known), self.epoch and carrying.placed(zones, site.zones.reference_id, self.epoch)

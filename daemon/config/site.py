@@ -32,7 +32,6 @@ PATH_KEYS = (
 )
 PATH_LISTS = (("zones", "pictures"), ("zones", "files"))
 UNNAMED = "local", "footage"
-MASK_FOLDER = "valid-masks"
 RESTART_KEYS = ("site", "camera", "state_dir", "model", "mqtt", "metrics", "web")
 """A reload leaves these as they were."""
 

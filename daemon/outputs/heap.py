@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import time
+import math
 
 from framedrift.daemon.outputs.output import Output
+from framedrift.daemon.results import Result
 
 _INTERVAL_S = 10
 
@@ -14,11 +15,11 @@ _INTERVAL_S = 10
 class HeapTrimmer(Output):
     def __init__(self) -> None:
         gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
-        self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), time.monotonic()
+        self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), -math.inf
 
-    def tick(self) -> None:
-        if time.monotonic() - self._swept_at_s >= _INTERVAL_S:
-            self._swept_at_s = time.monotonic()
+    def result(self, result: Result) -> None:
+        if abs(result.frame.clock_s - self._swept_at_s) >= _INTERVAL_S:
+            self._swept_at_s = result.frame.clock_s
             # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection.
             gc.collect()
             self._libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep

@@ -10,10 +10,11 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from framedrift.daemon.config.site import MASK_FOLDER, Rectified
+from framedrift.daemon.config.site import Rectified
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.sources.pictures import JPEG_SUFFIXES, opened, tags_of
 from framedrift.daemon.system.files import replacing
 from framedrift.estimators.arrays import Array

@@ -7,10 +7,10 @@ import math
 from contextlib import suppress
 from pathlib import Path
 
-from framedrift.daemon.config.site import MASK_FOLDER
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
+from framedrift.daemon.sources.listing import MASK_FOLDER
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 

@@ -24,6 +24,7 @@ from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.results import Result, to_json
 from framedrift.daemon.sources.jpeg import as_jpeg
+from framedrift.daemon.sources.pictures import decode
 from framedrift.daemon.verdict import way_back
 from framedrift.daemon.zones.measuring import FIELDS as ZONE_FIELDS
 from framedrift.estimators.geometry.lens import Lens
@@ -139,8 +140,6 @@ class CameraPage(Output):
         elif name in ("frame", *_PREVIEW_PX) and view:
             picture = view.colour(view.size if name == "frame" else fitted(view.size, _PREVIEW_PX[name]))
         elif name.endswith("reference") and epoch:
-            from framedrift.daemon.sources.pictures import decode  # Pillow is loaded only when it is needed
-
             size = epoch.size if name == "reference" else fitted(epoch.size, _PREVIEW_PX["preview"])
             picture = decode(epoch.picture).view.colour(size)
         elif epoch and (anchor := next((each for each in epoch.map.anchors if name == f"anchors/{each.id}"), None)):

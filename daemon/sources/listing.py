@@ -9,11 +9,12 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from framedrift.daemon.config.site import MASK_FOLDER, Source
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 
+MASK_FOLDER = "valid-masks"
 _HOUSEKEEPING = re.compile(
     rf"\..*|@eaDir|@Recycle|@Recently-Snapshot|#recycle|#snapshot|\$RECYCLE\.BIN|__MACOSX|lost\+found|{MASK_FOLDER}"
     r"|System Volume Information|Thumbs\.db|desktop\.ini",

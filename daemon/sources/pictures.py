@@ -8,11 +8,10 @@ import warnings
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
 
 from framedrift.daemon.sources import jpeg
 from framedrift.daemon.sources.frame import MAX_MEGAPIXELS, Frame, size_problem
@@ -20,6 +19,9 @@ from framedrift.daemon.system.errors import UserError, cause
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.image.pyramid import Pyramid, resized
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 MAX_FILE_BYTES = 400_000_000
 _ENOUGH_PX = 1600
@@ -30,6 +32,7 @@ SUFFIXES_BY_FORMAT = {
 SUFFIXES = tuple(" ".join(SUFFIXES_BY_FORMAT.values()).split())
 JPEG_SUFFIXES = tuple(SUFFIXES_BY_FORMAT["JPEG"].split())
 Tags = dict[int, Any]
+_ORIENTATION, _CHANGED, _EXIF_DIRECTORY, _TAKEN, _TAKEN_OFFSET = 0x0112, 0x0132, 0x8769, 0x9003, 0x9011
 _FLIPS = {"2": 1, "3": -1, "4": 0, "6": 1, "7": -1, "8": 0}
 # Pillow's own complaints about odd metadata and large pictures are not the user's to act on.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -57,13 +60,18 @@ class Header(NamedTuple):
 
 def opened(file: IO[bytes]) -> Image.Image:
     """The picture, with only its header read."""
+    from PIL import Image  # which a daemon on video never needs
+
     if file.read(8)[4:] == b"ftyp":
         import pillow_heif  # 10 MB that most cameras never need
 
         pillow_heif.register_heif_opener()
     file.seek(0)
     Image.init()
-    return Image.open(file, formats=[name for name in SUFFIXES_BY_FORMAT if name in Image.OPEN])
+    try:
+        return Image.open(file, formats=[name for name in SUFFIXES_BY_FORMAT if name in Image.OPEN])
+    except Image.DecompressionBombError:
+        raise OutOfLimits(f"it is past the limit of {MAX_MEGAPIXELS} megapixels") from None
 
 
 def read_header(path: Path) -> Header:
@@ -74,9 +82,9 @@ def read_header(path: Path) -> Header:
             size, tags = image.size, tags_of(image) if image.format != "PNG" or "exif" in image.info else {}
     except Exception:  # on damaged files, Pillow's errors share no narrower base
         return Header(None, None)
-    size = size[::-1] if image.format != "TIFF" and tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else size
-    stamp = str(tags.get(ExifTags.Base.DateTimeOriginal) or tags.get(ExifTags.Base.DateTime))[:19]
-    offset = str(tags.get(ExifTags.Base.OffsetTimeOriginal, ""))[:6]
+    size = size[::-1] if image.format != "TIFF" and tags.get(_ORIENTATION) in (5, 6, 7, 8) else size
+    stamp = str(tags.get(_TAKEN) or tags.get(_CHANGED))[:19]
+    offset = str(tags.get(_TAKEN_OFFSET, ""))[:6]
     for text, layout in ((stamp + offset, "%Y:%m:%d %H:%M:%S%z"), (stamp, "%Y:%m:%d %H:%M:%S")):
         with suppress(ValueError):
             if 1 < (taken := datetime.strptime(text, layout)).year < 9999:
@@ -89,7 +97,7 @@ def tags_of(image: Image.Image) -> Tags:
     tags: Tags = {}
     with suppress(Exception):
         tags.update(exif := image.getexif())
-        tags.update(exif.get_ifd(ExifTags.IFD.Exif))
+        tags.update(exif.get_ifd(_EXIF_DIRECTORY))
     return tags
 
 
@@ -123,11 +131,9 @@ def decode(encoded: bytes) -> Decoded:
             shrink *= 2
         size, stored = image.size, _pixels(image, encoded, shrink)
         turned = image.format == "TIFF"  # by Pillow
-        orientation = "1" if turned else str(tags_of(image).get(ExifTags.Base.Orientation))
+        orientation = "1" if turned else str(tags_of(image).get(_ORIENTATION))
     except OutOfLimits:
         raise
-    except Image.DecompressionBombError:
-        raise OutOfLimits(f"it is past the limit of {MAX_MEGAPIXELS} megapixels") from None
     except jpeg.Torn:
         raise Unreadable("it is torn or cut short: part of it is missing or out of place") from None
     except Exception:  # on damaged files, Pillow's errors share no narrower base

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from framedrift.daemon.config.site import Zones
+from framedrift.daemon.sources.pictures import read_picture
 from framedrift.daemon.state.epoch import Carry
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.estimators.arrays import Array, Size
@@ -74,8 +75,6 @@ class Zone:
 
 def _from_picture(name: str, path: Path) -> Zone:
     """Black is the region, as PhenoCam and xROI have it."""
-    from framedrift.daemon.sources.pictures import read_picture  # a daemon on video does without Pillow
-
     view = read_picture(path).view
     assert view
     grey = cv2.cvtColor(view.colour(view.size), cv2.COLOR_BGR2GRAY)
