@@ -29,15 +29,20 @@ from benchmarks.peers import Framedrift, LucasKanade, Method
 from benchmarks.scenarios import COSTLY, FIELD, FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
 from benchmarks.zones import plots
+from framedrift.daemon.camera import Camera
+from framedrift.daemon.config.loading import load_for_footage
+from framedrift.daemon.outputs.heap import HeapTrimmer
+from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.sources.opening import open_footage
+from framedrift.daemon.state.store import Store
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.models.runtime import OnnxModel
 
-_LIVE_S = 15
+_LIVE_S, _HOUR_FRAMES = 15, 90_100
 _CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -153,7 +158,7 @@ class Bench:
         yield from (row._replace(what="hard weather") for row in rows if "grainy" in row.where or "shak" in row.where)
 
     def hour(self) -> Iterator[Row]:
-        """Two seconds of frames, from memory, again and again."""
+        """Two seconds of frames, from memory, again and again. The hourly save and the sweeps of the heap count too."""
         with av.open(str(self.live_clip(20))) as container:
             stream = container.streams.video[0]
             stream.thread_count = 1
@@ -161,10 +166,14 @@ class Bench:
         loop = list(islice(open_footage(self.live_clip(20)), 50))
         frames = (
             replace(frame, view=Pyramid(frame.view.luma, frame.view.colour), clock_s=index / 25)
-            for index, frame in zip(range(90_000), cycle(loop))
+            for index, frame in zip(range(1 + _HOUR_FRAMES), cycle(loop))
             if frame.view
         )
-        slowest_ms = float(frame_ms([self.ours()], frames)[1:].max())
+        with tempfile.TemporaryDirectory() as state:
+            camera = Camera(load_for_footage(None, None), Store(Path(state)), self.network)
+            results = Pipeline(camera).pump(frames, [HeapTrimmer()])
+            next(results)
+            slowest_ms = max(_cpu_ms(results.__next__) for _ in range(_HOUR_FRAMES))
         what = "slowest frame of a steady hour, against decoding a keyframe"
         yield Row(what, slowest_ms, float(np.median(keyframes)), "ms", "2")
 
