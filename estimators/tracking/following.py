@@ -1,4 +1,4 @@
-"""The frame tracker: predict where the anchor lies in this frame, let the landmarks correct it, and conclude."""
+"""The frame tracker: predict where the anchor lies in this frame, and let the landmarks correct it."""
 
 from __future__ import annotations
 
@@ -7,19 +7,16 @@ import math
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import corners, in_pixels, px_per_unit, size_of, span
+from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
-from framedrift.estimators.mapping.audit import Audit, row_bend
+from framedrift.estimators.mapping.audit import row_bend
 from framedrift.estimators.solving import rigidity
-from framedrift.estimators.solving.bound import Solution
 from framedrift.estimators.solving.registration import Registration
-from framedrift.estimators.tracking import grading
-from framedrift.estimators.tracking.estimate import SIGNALS, Diagnostics, Estimate
-from framedrift.estimators.tracking.fast_update import FastUpdate
+from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.job import Job
-from framedrift.estimators.tracking.states import STILL, Track, Usual
+from framedrift.estimators.tracking.states import STILL, Track
 
 _MOMENTUM_PX, _KNOCK_PX = 0.6, 20
 """A smaller move is partly noise, and is averaged; a larger one is not expected to go on."""
@@ -31,11 +28,9 @@ _MIDDLE = np.zeros((1, 2))
 _BENT_MATCHED_RATIO, _DOUBT_PER_BEND = 0.6, 2.5
 """Bent rows put most landmarks out of place, but leave this many of the coarse ones recognisable."""
 _SLIP, _MISMATCH = 0.05, 0.02
-_USUAL_MEMORY_S = 6 * 3600
-"""After about this long, something that stands in view counts as usual."""
 
 
-def _velocity(before: Array, move: Array, view: Pyramid) -> Array:
+def velocity_after(before: Array, move: Array, view: Pyramid) -> Array:
     moved_px = max(map(abs, move.tolist())) * px_per_unit(view.luma_size)
     if moved_px > _KNOCK_PX:
         return STILL
@@ -53,7 +48,7 @@ def fast_update(track: Track, view: Pyramid, clock_s: float) -> tuple[Track, Est
         return None
     if (found := fast.read(view, step + velocity)) is None:
         return None
-    velocity = velocity if track.audit.bend else _velocity(velocity, found[0] - step, view)
+    velocity = velocity if track.audit.bend else velocity_after(velocity, found[0] - step, view)
     return Track(*track[:-3], found[0], velocity, track.fast_frames + 1), found[1]
 
 
@@ -135,107 +130,3 @@ def on_firm_ground(job: Job, track: Track, measured: Measurement) -> tuple[Track
     look_at_s, doubt = job.clock_s + max(_LOOK_INTERVALS_S[0], wait_s), ground.registration.doubt
     track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, held_since_s=held_since_s)
     return track, measured if ground.registration is found else job.measurement(anchor, ground.registration)
-
-
-def coverage(measured: Measurement, audit: Audit) -> float | None:
-    """The span of the support, against what is usual for this anchor. It abstains in another light."""
-    spanned, usual = _span(measured.registration), measured.anchor.usual_span
-    return None if audit.light_change else min(1.0, spanned / usual) if usual else 1.0
-
-
-def _span(found: Registration) -> float:
-    tiled = span(found.tiles.tiles.points, found.tiles.inliers, found.tiles.textured) if found.tiles else 0.0
-    return max(tiled, found.landmarks.span if found.landmarks else 0.0)
-
-
-def _learnt(job: Job, track: Track, measured: Measurement) -> Anchor:
-    anchor, support = job.map.anchor(measured.anchor.id) or measured.anchor, measured.registration.landmarks
-    if track.audit.bend or measured.registration.coarse:  # neither teaches anything
-        return anchor
-    if support:
-        rate, frames = job.settings.landmarks.learning_rate, 1 + track.fast_frames
-        anchor = anchor._replace(variances=rigidity.learnt(anchor.variances, support, rate, frames))
-    if track.audit.light_change:
-        return anchor
-    share, spanned = min(0.2, job.passed_s * (1 + track.fast_frames) / _USUAL_MEMORY_S), _span(measured.registration)
-    usual_span = anchor.usual_span or (support.span if support else spanned)  # tiles reach further than landmarks
-    area, usual_area = measured.registration.inlier_ratio, anchor.usual_area or measured.registration.inlier_ratio
-    return anchor._replace(
-        usual_span=usual_span + share * (spanned - usual_span), usual_area=usual_area + share / 3 * (area - usual_area)
-    )
-
-
-def _diagnostics(job: Job, measured: Measurement, audit: Audit, fresh: tuple[str, ...]) -> Diagnostics:
-    anchor, found, support = measured.anchor, measured.registration, measured.registration.landmarks
-    covered, reference_size = coverage(measured, audit), job.map.reference.view.size
-    consistency, flow = (float(support.shares.dot(support.inliers)), support.flow) if support else (None, None)
-    values = audit.phase_response, audit.inlier_ratio, consistency, covered, audit.photometric
-    tie = measured.tie.warp
-    to_anchor = tie.nearest_homography(0.8 * corners(reference_size)) if anchor.error else tie.matrix
-    return Diagnostics(
-        anchor.id, found.method, found.fit.rms, flow, grading.flags(audit, covered, job.settings.thresholds),
-        dict(zip(SIGNALS, values, strict=True)), grading.UNAUDITED_SIGNALS + fresh,
-        in_pixels(to_anchor, reference_size, anchor.view.size), support,
-    )  # fmt: skip
-
-
-def _parallax(track: Track, measured: Measurement) -> Array:
-    """Each landmark's place in the reference, and its steady residual."""
-    support = measured.registration.landmarks
-    if support is None or support.landmarks is not track.history.landmarks:
-        return np.empty((0, 3))
-    marks, steady_px = support.landmarks.patches, track.history.steady_residuals_px()
-    if not steady_px.any():
-        return np.empty((0, 3))
-    places = measured.anchor.tie.warp.inverse()(marks.points) if measured.anchor.error else marks.points
-    return np.asarray(np.c_[places, steady_px / marks.px_per_unit][support.matched])
-
-
-def _usual(before: Usual | None, found: Registration) -> Usual:
-    """The inlier ratio stays as it was last verified, so that a slow loss of support is checked too."""
-    support = found.landmarks
-    if support is None:
-        return Usual(1e-6, 1.0, 1.0)
-    if before is None:
-        return Usual(support.inlier_ratio, support.firm_ratio, support.weighted_mismatch, found.coarse)
-    firm_ratio = 0.7 * before.firm_ratio + 0.3 * support.firm_ratio
-    return before._replace(firm_ratio=firm_ratio, mismatch=0.8 * before.mismatch + 0.2 * support.weighted_mismatch)
-
-
-def _fast_until_s(job: Job, track: Track, measured: Measurement) -> float:
-    """Until when fast updates may stand in for full ones."""
-    found, support = measured.registration, measured.registration.landmarks
-    if not (support and job.continuous and job.view.luma_size == measured.anchor.view.luma_size):
-        return -math.inf
-    if found.pose.warp is not support.fit.pose.warp:
-        return -math.inf
-    sure = found.coarse or track.audit.bend or track.audit_at_s == math.inf or track.history.all_rigid
-    interval_s = job.settings.landmarks.reading_interval_s
-    return min(job.clock_s + interval_s, math.inf if sure else track.look_at_s)
-
-
-def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ...] = ()) -> tuple[Track, Estimate]:
-    """End a full update: learn from the measurement, bound it and grade it. `fresh` names the audited signals."""
-    found, settings = measured.registration, job.settings
-    job.map = job.map.updated(_learnt(job, track, measured))
-    if measured.anchor.tied and not track.audit.bend:
-        job.map = job.map._replace(last_warp=measured.pose.warp)
-    sizes = grading.Sizes(job.size, job.view.size, job.map.reference.view.size)
-    diagnostics = _diagnostics(job, measured, track.audit, fresh)
-    grader = grading.Grader(
-        Solution(measured.pose, job.view.size, _parallax(track, measured), job.features.of(job.map.reference, job.map)),
-        diagnostics,
-        sizes,
-        settings,
-    )
-    estimate, bend = grader.estimate(tuple(job.changes)), track.audit.bend
-    move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
-    velocity = track.velocity if bend else _velocity(track.velocity, move, job.view)
-    track = track._replace(furthest=max(track.furthest, found.pose.warp.shift))
-    until_s, fast = _fast_until_s(job, track, measured), None
-    if until_s > job.clock_s and (track.fast_frames or track.fast is None or job.buckets.take("fast")):
-        fast = FastUpdate(measured, grader, job.view, job.prior, velocity, track.audit, track.furthest)
-    return track._replace(
-        pose=found.pose, usual=track.usual if bend else _usual(track.usual, found), fast=fast or track.fast,
-        fast_until_s=until_s if fast else -math.inf, step=STILL, velocity=velocity, fast_frames=0,
-    ), estimate  # fmt: skip

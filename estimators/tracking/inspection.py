@@ -11,7 +11,7 @@ from framedrift.estimators.image import overlays
 from framedrift.estimators.mapping import audit as audits
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.matching.tiles import field_under, orientation_field
-from framedrift.estimators.tracking import following, grading, relocalisation
+from framedrift.estimators.tracking import conclusion, following, grading, relocalisation
 from framedrift.estimators.tracking.estimate import AnchorChange, Estimate
 from framedrift.estimators.tracking.job import Job
 from framedrift.estimators.tracking.states import Track, Tracking
@@ -82,17 +82,15 @@ def _track_for(job: Job, track: Track | None, measured: Measurement) -> Track:
     return fresh._replace(velocity=track.velocity, step=-track.velocity) if track and job.continuous else fresh
 
 
-def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
-    """`found` is tied to the reference. Provisional anchors that `also` matched the frame are tied in by it."""
-    routine, before = (
-        track is None or track.audit_due(job.clock_s, intact=job.intact),
+def _with_best_anchor(
+    job: Job, track: Track, found: Measurement, also: list[Measurement]
+) -> tuple[Track, Measurement, list[Measurement]]:
+    """Meet the other anchors, and go on with the best. The track has that one's audit, but for the keypoints."""
+    audit, before, measurements = (
+        audits.audit(job.registrar(found.anchor), found),
         job.map.anchor(job.map.active_id),
+        [found],
     )
-    if routine and found.registration.tiles is None:
-        found = relocalisation.challenged(job, found, None)
-    track = _track_for(job, track, found)
-    audit = audits.audit(job.registrar(found.anchor), found)
-    measurements = [found]
     if audit.bend:  # bent rows teach nothing
         chosen = following.bent(job, found.anchor, found.registration, audit.bend)
     else:
@@ -105,28 +103,43 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     job.activate(chosen.anchor, job.policy.outgrown(found) or ("light" if relit else "better_match"))
     if chosen.anchor.id != found.anchor.id:
         track, audit = _track_for(job, track, chosen), audits.audit(job.registrar(chosen.anchor), chosen)
-    if routine:
-        chosen, audit = _by_keypoints(job, chosen, audit)
-        track = track._replace(audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s)
-    else:
-        audit = audit._replace(inlier_ratio=None if audit.light_change else track.audit.inlier_ratio)
-    track = track if job.intact else track.awaiting_intact(job.clock_s)
-    sound = job.intact and job.policy.sure_enough(chosen, audit)
-    sound = sound and not grading.flawed(
-        grading.flags(audit, following.coverage(chosen, audit), job.settings.thresholds)
-    )
-    if routine and not audit.bend:
+    last_ratio = None if audit.light_change else track.audit.inlier_ratio
+    return track._replace(audit=audit._replace(inlier_ratio=last_ratio)), chosen, measurements
+
+
+def _routine_audit(job: Job, track: Track, chosen: Measurement) -> tuple[Track, Measurement]:
+    """What is done only once in `audit_interval_s`."""
+    chosen, audit = _by_keypoints(job, chosen, track.audit._replace(inlier_ratio=None))
+    if not audit.bend:
         _learn_sensor(job, chosen)
-    if routine and job.continuous and not (chosen.registration.tiles or job.policy.thin(chosen)):
+    if job.continuous and not (chosen.registration.tiles or job.policy.thin(chosen)):
         job.features.shed()
-    if sound:
+    return track._replace(audit=audit, audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s), chosen
+
+
+def _is_sound(job: Job, chosen: Measurement, audit: audits.Audit) -> bool:
+    """Whether the frame is fit to teach the lens, and to become an anchor."""
+    flags = grading.flags(audit, conclusion.coverage(chosen, audit), job.settings.thresholds)
+    return job.intact and not grading.flawed(flags) and job.policy.sure_enough(chosen, audit)
+
+
+def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
+    """`found` is tied to the reference. Provisional anchors that `also` matched the frame are tied in by it."""
+    routine = track is None or track.audit_due(job.clock_s, intact=job.intact)
+    if routine and found.registration.tiles is None:
+        found = relocalisation.challenged(job, found, None)
+    track, chosen, measurements = _with_best_anchor(job, _track_for(job, track, found), found, also)
+    if routine:
+        track, chosen = _routine_audit(job, track, chosen)
+    if not job.intact:
+        track = track.awaiting_intact(job.clock_s)
+    if sound := _is_sound(job, chosen, track.audit):
         job.learn_lens(chosen.registration)
-    added = _keep_if_wanted(job, chosen, measurements, audit) if sound else None
+    added = _keep_if_wanted(job, chosen, measurements, track.audit) if sound else None
     if job.continuous and not (added or chosen.registration.landmarks):
         chosen = _by_coarse_landmarks(job, chosen)
     chosen = _averaged(job, chosen, measurements)
-    fresh = (*_AUDITED, "inlier_ratio") if routine else _AUDITED
-    track, estimate = following.conclude(job, track._replace(audit=audit), chosen, fresh)
+    track, estimate = conclusion.conclude(job, track, chosen, (*_AUDITED, "inlier_ratio") if routine else _AUDITED)
     if added:
         return Tracking(_taken_over(job, track, chosen, added)), estimate
     return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate

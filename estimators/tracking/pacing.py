@@ -16,7 +16,7 @@ def rates(settings: Settings) -> dict[Work, tuple[float, int]]:
     """For each kind of work, the long-run seconds between uses, and how many may come at once."""
     wait_s = settings.tracking.search_interval_s
     return {
-        "fast": (0.5, 6),  # trying a fast update although the last one failed at once
+        "fast": (0.5, 6),  # preparing fast updates although the last frame was not one
         "look": (0.5, 6),  # seeing whether a frame holds a scene at all
         "settle": (0.1, 1),  # seeing whether the first picture's focus has settled
         "outgrow": (5, 12),  # asking for a new anchor between audits

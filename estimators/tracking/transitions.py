@@ -12,7 +12,7 @@ from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import SOUND_INLIER_RATIO, Audit
 from framedrift.estimators.solving import rivals
 from framedrift.estimators.solving.registration import Registrar
-from framedrift.estimators.tracking import following, grading
+from framedrift.estimators.tracking import conclusion, following, grading
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.inspection import inspect
 from framedrift.estimators.tracking.job import Job
@@ -76,7 +76,7 @@ def _initialise(job: Job, state: Initialising) -> Outcome:
         job.map, job.changes = before, []  # its landmarks are too faint even to match themselves
         return Initialising(job.frame.flatness), Estimate(job.size, job.frame.flatness)
     exact = itself._replace(pose=itself.pose._replace(warp=track.pose.warp, sensitivity=track.pose.sensitivity))
-    _, estimate = following.conclude(job, track, job.measurement(job.map.reference, exact))
+    _, estimate = conclusion.conclude(job, track, job.measurement(job.map.reference, exact))
     job.map = job.map.updated(job.map.reference._replace(usual_span=0.0))  # against itself, even its grain agreed
     return Tracking(track), estimate
 
@@ -122,7 +122,7 @@ def _carry_on(job: Job, track: Track, measured: Measurement) -> Outcome:
 
 
 def _concluded(job: Job, track: Track, measured: Measurement) -> Outcome:
-    track, estimate = following.conclude(job, track, measured)
+    track, estimate = conclusion.conclude(job, track, measured)
     return _placed(job, Tracking(track), estimate)
 
 
@@ -159,7 +159,7 @@ def _untied(job: Job, lost: Lost, measured: Measurement) -> Outcome:
     job.activate(measured.anchor, "provisional")
     fresh = Track(measured.anchor.id, measured.registration.pose, Audit(), math.inf)
     track = lost.track if lost.track and lost.track.anchor_id == measured.anchor.id else fresh
-    track, estimate = following.conclude(job, track._replace(audit_at_s=math.inf), measured)
+    track, estimate = conclusion.conclude(job, track._replace(audit_at_s=math.inf), measured)
     return Untied(track, lost.reason, lost.back_off), grading.unplaced(estimate, lost.reason)
 
 
