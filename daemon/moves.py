@@ -19,6 +19,7 @@ LONGEST_KNOCK_GAP_S = 5 * 86400
 _OUTSTANDING = 3.5
 """Times the usual change. Gaussian sway passes this once in 5,000 pictures, and then seldom lasts."""
 _PEERS, _REACH = 24, 200
+_NEAREST_FIRST = np.outer(np.arange(1, _REACH + 1), [-1, 1]).ravel()
 _LEVEL_POSES, _LEAST_SCATTER_PX = 5, 0.3
 _ONE_KNOCK_S = 1.0
 """On video a knock takes several frames."""
@@ -65,26 +66,35 @@ def pose_interval_s(settle_s: float) -> float:
 
 def _half_window(poses: Poses, settle_s: float) -> int:
     """A move must outlast this many poses."""
-    usual_s = max(float(np.median(np.diff(poses.clock_s))), pose_interval_s(settle_s))
+    usual_s = max(float(_middle(np.diff(poses.clock_s))), pose_interval_s(settle_s))
     return max(1, math.ceil(settle_s / usual_s - 0.01))
 
 
 def _without_strays(corners_px: Array, half: int) -> Array:
     padded = np.pad(corners_px, ((half, half), (0, 0), (0, 0)), "edge")
     windows = sliding_window_view(padded, 2 * half + 1, 0)
-    return np.concatenate([np.median(windows[start : start + 4096], -1) for start in range(0, len(windows), 4096)])
+    return np.concatenate(
+        [_middle(np.moveaxis(windows[start : start + 4096], -1, 0)) for start in range(0, len(windows), 4096)]
+    )
+
+
+def _middle(values: Array) -> Array:
+    """The median along the first axis. On a few values, `np.median` spends most of its time on being general."""
+    ordered = np.sort(values, 0)
+    return np.asarray(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
 
 
 def _usual(changes: Array, gaps_s: Array, at: int) -> tuple[Array, float]:
     """The change that is usual around one, over gaps like its own, and the scatter about that."""
-    near = np.r_[max(0, at - _REACH) : at, at + 1 : min(len(changes), at + _REACH)]
+    near = at + _NEAREST_FIRST
+    near = near[(near >= 0) & (near < len(changes))]
     alike = near[gaps_s[near] >= gaps_s[at] / 4]
     near = alike if len(alike) >= 4 else near
     if not len(near):
         return np.zeros((4, 2)), 0.0
-    peers = changes[near[np.argsort(np.abs(near - at))[:_PEERS]]]
-    usual = np.median(peers, 0)
-    return usual, float(np.median(size_px(peers - usual)))
+    peers = changes[near[:_PEERS]]
+    usual = _middle(peers)
+    return usual, float(_middle(size_px(peers - usual)))
 
 
 def _creep(poses: Poses, breaks: list[int]) -> Array:
@@ -116,11 +126,9 @@ def jumps(poses: Poses, least_px: float, settle_s: float) -> list[Jump]:
         [(0, 0, 0.0), *runs], runs, [*runs[1:], (count, 0, 0.0)], strict=False
     ):
         sides = slice(max(since, first - _LEVEL_POSES), first), slice(last, min(until, last + _LEVEL_POSES))
-        before, after = (
-            np.median(steady.corners_px[each] - poses.clock_s[each, None, None] * rate, 0) for each in sides
-        )
+        before, after = (_middle(steady.corners_px[each] - poses.clock_s[each, None, None] * rate) for each in sides)
         within_s = float(poses.clock_s[last] - poses.clock_s[first - 1])
-        bound_px = math.hypot(*(np.median(poses.bounds_px[each]) for each in sides))
+        bound_px = math.hypot(*(_middle(poses.bounds_px[each]) for each in sides))
         if size_px(after - before) > max(least_px, noise_px, bound_px) + size_px(rate * within_s) / 2:
             found.append(Jump(first, after - before, within_s, last + half < count))
     return found

@@ -47,23 +47,26 @@ class Summaries:
         self._routine_at_s = -math.inf
         self._changed, self._news_at_s = Debounce(), deque([-math.inf], _NEWS_AN_HOUR)
 
-    def due(self, state: CameraState, now_s: float) -> str | None:
-        if state.latest is None or state.latest.frame.problem == "stopped":  # `availability` tells of that
-            return None
-        verdict, estimate = state.verdict, state.latest.estimate
-        gist, drift_px = (
-            "good" if verdict.level == "good" else verdict.code,
-            estimate.drift.max_px if estimate.drift else 0,
-        )
-        changed = bool(
-            self._told and (gist != self._told[0] or abs(drift_px - self._told[1]) > state.site.tracking.knock_px)
-        )
-        wait_s = state.site.events.lost_after_s if estimate.reason else state.site.events.settle_s
+    def _is_due(self, now_s: float, wait_s: float, *, changed: bool) -> bool:
+        """News goes at once, within its allowance. The routine waits while a change has still to prove itself."""
         self._changed.flips(changed, now_s, wait_s if changed else 0)
         allowed = len(self._news_at_s) < _NEWS_AN_HOUR or now_s - self._news_at_s[0] > 3600
         if self._changed.on and allowed and now_s - self._news_at_s[-1] > _NEWS_S:
             self._news_at_s.append(now_s)
-        elif now_s < self._routine_at_s or changed != self._changed.on:
+            return True
+        return now_s >= self._routine_at_s and changed == self._changed.on
+
+    def due(self, state: CameraState, now_s: float) -> str | None:
+        """The summary to send now, if any."""
+        if state.latest is None or state.latest.frame.problem == "stopped":  # `availability` tells of that
+            return None
+        verdict, estimate, site = state.verdict, state.latest.estimate, state.site
+        gist = "good" if verdict.level == "good" else verdict.code
+        drift_px = estimate.drift.max_px if estimate.drift else 0
+        told_gist, told_px = self._told or (gist, drift_px)
+        changed = gist != told_gist or abs(drift_px - told_px) > site.tracking.knock_px
+        wait_s = site.events.lost_after_s if estimate.reason else site.events.settle_s
+        if not self._is_due(now_s, wait_s, changed=changed):
             return None
         self._routine_at_s = now_s + (_ROUTINE_S if self._told else _FIRST_ROUTINE_S)
         self._told, self._changed = (gist, drift_px), Debounce()

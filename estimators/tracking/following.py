@@ -23,7 +23,8 @@ _MOMENTUM_PX, _KNOCK_PX = 0.6, 20
 _LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.8
 """Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
 Otherwise, the wait is this share of the time for which nothing has changed."""
-_BRIDGED_PX = 1
+_BRIDGED_PX = 1, 2.5
+"""Phase correlation is news if it is this far from the prediction, or from where the landmarks have settled."""
 _MIDDLE = np.zeros((1, 2))
 _BENT_MATCHED_RATIO, _DOUBT_PER_BEND = 0.6, 2.5
 """Bent rows put most landmarks out of place, but leave this many of the coarse ones recognisable."""
@@ -78,21 +79,26 @@ def has_slipped(job: Job, track: Track, found: Registration) -> bool:
     )
 
 
-def _by_phase(job: Job, track: Track, anchor: Anchor) -> RayWarp | None:
-    """Where phase correlation puts the anchor, if that is clear, and is not where it was predicted."""
+def _by_phase(job: Job, track: Track, anchor: Anchor, found: Registration | None) -> RayWarp | None:
+    """Where phase correlation puts the anchor, if that is clear, and is not where it has been looked for."""
     shift = job.frame.shift_from(job.features.of(anchor, job.map))
     if shift is None or shift.response < job.settings.thresholds.phase_response:
         return None
     moved = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(job.view.thumbnail))
     guess = track.pose.warp.turned(moved - track.pose.warp(_MIDDLE)[0])
-    return guess if guess.distance(track.predicted, _MIDDLE) * px_per_unit(job.view.luma_size) > _BRIDGED_PX else None
+    tried, least_px = (found.pose.warp, _BRIDGED_PX[1]) if found else (track.predicted, _BRIDGED_PX[0])
+    return guess if guess.distance(tried, _MIDDLE) * px_per_unit(job.view.luma_size) > least_px else None
 
 
 def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:
     """By the landmarks. If their support is not as usual, phase correlation may bridge a move beyond their reach."""
     registrar, coarse = job.registrar(anchor), bool(track.usual and track.usual.coarse)
     found = registrar.by_landmarks(track.predicted, coarse=coarse)
-    if is_usual(job, track, found) or (found and track.audit.bend) or not (guess := _by_phase(job, track, anchor)):
+    if (
+        is_usual(job, track, found)
+        or (found and track.audit.bend)
+        or not (guess := _by_phase(job, track, anchor, found))
+    ):
         return found
     bridged = registrar.by_landmarks(guess, coarse=coarse)
     bridged = bridged and registrar.by_landmarks(bridged.pose.warp, coarse=coarse)  # a jump tells of the lens, too
