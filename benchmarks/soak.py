@@ -180,6 +180,7 @@ def main(frames: int) -> None:
     _, memory, threads, descriptors, written, lines = np.array(meter.samples).T
     days = meter.count / _DAY
     print(f"\n{days:.1f} days: {written[-1] / days:.1f} MB written and {lines[-1] / days:.0f} log lines a day")
+    print(f"the highest resident memory at any moment: {int(_proc('status')['VmHWM'].split()[0]) // 1024} MB")
     half = _SAMPLES // 2
     checks = {
         "one reference": len(meter.references - {None}) == 1,

@@ -96,7 +96,7 @@ def _memory_mb(pid: int, field: str) -> float:
 def _child(*arguments: object, cores: int = 1, command: Sequence[str] = rig.FRAMEDRIFT) -> Cost:
     started_s, peak_mb = time.monotonic(), 0.0
     pinned = ["taskset", "-c", ",".join(map(str, _CORES[-cores:])), *command, *map(str, arguments)]
-    process = subprocess.Popen(pinned, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(pinned, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:  # the kernel's own peak includes what was forked
         peak_mb = _memory_mb(process.pid, "VmHWM") or peak_mb
         time.sleep(0.02)
@@ -104,6 +104,19 @@ def _child(*arguments: object, cores: int = 1, command: Sequence[str] = rig.FRAM
     if process.returncode:
         raise RuntimeError(f"framedrift {arguments[0]} failed")
     return Cost(ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - started_s, peak_mb)
+
+
+def _load(daemon: rig.Daemon, meanwhile: Callable[[], None]) -> float:
+    """In per cent of a core."""
+    before, started_s = daemon.metric("process_cpu_seconds_total") or 0, time.monotonic()
+    meanwhile()
+    return 100 * ((daemon.metric("process_cpu_seconds_total") or 0) - before) / (time.monotonic() - started_s)
+
+
+def _watch(url: str) -> None:
+    until_s = time.monotonic() + _LIVE_S
+    with requests.get(url, stream=True, timeout=10) as reply:
+        next(_ for _ in reply.iter_content(1 << 16) if time.monotonic() > until_s)
 
 
 class Bench:
@@ -206,9 +219,7 @@ class Bench:
                 daemon.start(MALLOC_ARENA_MAX="2")
                 daemon.tracking()
                 time.sleep(4)
-                before = daemon.metric("process_cpu_seconds_total") or 0
-                time.sleep(_LIVE_S)
-                loads[decode] = 100 * ((daemon.metric("process_cpu_seconds_total") or 0) - before) / _LIVE_S
+                loads[decode] = _load(daemon, partial(time.sleep, _LIVE_S))
             assert daemon.process
             load = "% of a core"
             yield Row("the live daemon on 1080p25, against plain decoding", loads["all"], bare, load, "1.0")
@@ -223,6 +234,12 @@ class Bench:
             ):
                 seconds = [requests.get(url, timeout=10).elapsed.total_seconds() for _ in range(9)]
                 yield Row(name, 1000 * float(np.median(seconds)))
+            watched = _load(daemon, partial(_watch, f"{daemon.page}/rectified.mjpg"))
+            yield Row("the daemon with a viewer of rectified.mjpg", watched, bare, load)
+            written = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "camera.yaml"
+            yield Row(
+                "`init` on that camera, by the clock", _child("init", camera.url, "--output", written).wall_s, None, "s"
+            )
 
     def archives(self) -> Iterator[Row]:
         video, results, large = self.live_clip(200), self.folder / "results.jsonl", self.large_pictures()

@@ -14,6 +14,7 @@ _INTERVAL_S = 10
 
 class HeapTrimmer(Output):
     def __init__(self) -> None:
+        gc.collect()
         gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
         self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), -math.inf
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator
+from functools import lru_cache
 
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
@@ -25,6 +26,7 @@ class LiveStream(Output):
         self._newest: Result | None = None
         self._drawn: tuple[Result | None, bytes] = None, b""
         self._viewers, self._open = 0, True
+        self._rectifier = lru_cache(1)(Rectifier)
 
     @property
     def shows_pictures(self) -> bool:
@@ -45,7 +47,7 @@ class LiveStream(Output):
         """Viewers share one encoding of a frame."""
         with self._drawing:
             if self._drawn[0] is not result:
-                picture, part = Rectifier(result.site.rectified).picture(result), b""
+                picture, part = self._rectifier(result.site.rectified).picture(result), b""
                 if picture is not None:
                     encoded, fields = as_jpeg(picture, 85), result.fields
                     head = (

@@ -79,6 +79,27 @@ class StampCheck:
         return abs(self._leads_s[-1] - statistics.median_low(self._leads_s)) < _MAX_STRAY_S
 
 
+class CameraClock:
+    """The camera's own time, once RTCP has told it (av 18 and later), unless the camera's clock is unset."""
+
+    def __init__(self, tick_s: float) -> None:
+        self._tick_s, self._due_s = tick_s, -math.inf
+        self._offset_s: float | None = None
+
+    def offset_s(self, packet: av.Packet, now_s: float) -> float | None:  # type: ignore[type-arg]
+        """Capture time less the time stamp. It changes only when RTCP reports, so it is read once a second."""
+        if (
+            now_s >= self._due_s
+            and packet.pts is not None
+            and hasattr(packet, "has_sidedata")
+            and packet.has_sidedata("prft")
+        ):
+            captured_s = int.from_bytes(bytes(packet.get_sidedata("prft"))[:8], sys.byteorder, signed=True) / 1e6
+            if abs(captured_s - time.time()) < _MAX_CLOCK_GAP_S:
+                self._offset_s, self._due_s = captured_s - packet.pts * self._tick_s, now_s + 1
+        return self._offset_s
+
+
 class Stream:
     keeps_every_frame = False
 
@@ -112,7 +133,7 @@ class Stream:
             Continuity(),
             float(stream.time_base or 0),
         )
-        in_sequence, wall_offset_s, sound_at_s, stamps = False, None, time.monotonic(), StampCheck()
+        in_sequence, sound_at_s, stamps, camera_clock = False, time.monotonic(), StampCheck(), CameraClock(tick_s)
         for packet in (
             _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)
         ):
@@ -127,7 +148,7 @@ class Stream:
             in_sequence = packet.is_keyframe or (in_sequence and not link.keyframes_only)
             if not in_sequence or not packet.size:
                 continue
-            wall_offset_s = _wall_offset_s(packet, tick_s) or wall_offset_s
+            wall_offset_s = camera_clock.offset_s(packet, link.heard_at_s)
             pictures = decoder.drain(packet) if link.keyframes_only else decoder.decode(packet)
             now_s = time.monotonic()
             if packet.pts is not None:
@@ -172,11 +193,3 @@ def _starts_picture(data: bytes) -> bool:
     """Whether the first IDR slice begins at macroblock 0, which its header writes as a single 1 bit."""
     first = re.search(rb"\x00\x00\x01[\x25\x45\x65](.)", data, re.DOTALL)
     return first is None or first[1][0] >= 0x80
-
-
-def _wall_offset_s(packet: av.Packet, tick_s: float) -> float | None:  # type: ignore[type-arg]
-    """Capture time less the time stamp, once RTCP has told it (av 18 and later), unless the camera's clock is unset."""
-    if packet.pts is None or not hasattr(packet, "has_sidedata") or not packet.has_sidedata("prft"):
-        return None
-    captured_s = int.from_bytes(bytes(packet.get_sidedata("prft"))[:8], sys.byteorder, signed=True) / 1e6
-    return captured_s - packet.pts * tick_s if abs(captured_s - time.time()) < _MAX_CLOCK_GAP_S else None
