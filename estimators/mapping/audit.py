@@ -13,6 +13,7 @@ from framedrift.estimators.geometry.resampling import aligned
 from framedrift.estimators.image import light, quality
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.matching import keypoints
+from framedrift.estimators.solving import rivals
 from framedrift.estimators.solving.registration import Registrar, Registration
 
 _SAME_GAIN = 0.75, 1.33
@@ -70,9 +71,12 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
     if found.light_change:
         return found
     anchor, options = registrar.anchor, registrar.anchor.settings.features
-    found_again = keypoints.few_orb(registrar.frame.view, anchor.coarse_usable, options)
-    matches = keypoints.match(anchor.few_keypoints, found_again, options)
-    offered, inliers = anchor.few_keypoints.points, matches.inliers(registration.pose.warp.__call__)
+    if rivals.phase_agrees(registrar, registration.pose.warp):
+        sought, seen = anchor.few_keypoints, keypoints.few_orb(registrar.frame.view, anchor.coarse_usable, options)
+    else:
+        sought, seen = anchor.keypoints.thinned(), registrar.frame.keypoints
+    matches = keypoints.match(sought, seen, options)
+    offered, inliers = sought.points, matches.inliers(registration.pose.warp.__call__)
     both = np.r_[matches.anchor[inliers], offered]
     found = found._replace(
         feature_ratio=float(inliers.sum() / max(1, len(offered))),

@@ -14,6 +14,9 @@ from framedrift.estimators.geometry.homography import lengths, project, px_per_u
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.settings import FeatureSettings
 
+_SAMPLING = 3
+"""The share that agree with a pose is known well enough from one keypoint in this many."""
+
 
 @dataclass(frozen=True)
 class Keypoints:
@@ -21,6 +24,9 @@ class Keypoints:
     descriptors: Array
     px_per_unit: float
     """Of the picture in which the inlier distance is given."""
+
+    def thinned(self) -> Keypoints:
+        return replace(self, points=self.points[::_SAMPLING], descriptors=self.descriptors[::_SAMPLING])
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,9 @@ def orb(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
 
 
 def few_orb(view: Pyramid, usable: Array, options: FeatureSettings) -> Keypoints:
-    """For an audit, which asks only what share agree with a known pose: a third as many, from the thumbnail."""
+    """Fewer, from the thumbnail, to audit a pose that is not in doubt. They are blind to an error of a few pixels."""
     usable = cv2.resize(usable, size_of(view.thumbnail), interpolation=cv2.INTER_NEAREST)
-    found = _describe(_orb(options.count // 3, 1, options), view.thumbnail, usable)
+    found = _describe(_orb(options.count // _SAMPLING, 1, options), view.thumbnail, usable)
     return replace(found, px_per_unit=px_per_unit(size_of(view.small)))
 
 

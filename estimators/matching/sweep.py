@@ -11,8 +11,6 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 
 ROLL_STEP_DEG = 1.5
-LEAST_DEVIATIONS, CLEAR_DEVIATIONS = 5, 12
-"""Of a peak: worth verifying at all, and plainly no chance."""
 _CLEARANCE_PX = 3
 
 

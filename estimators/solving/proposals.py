@@ -12,6 +12,8 @@ from framedrift.estimators.matching import keypoints, sweep
 from framedrift.estimators.solving.ensemble import Proposal
 from framedrift.estimators.solving.registration import Registrar, Registration
 
+_LEAST_DEVIATIONS, _CLEAR_DEVIATIONS = 5, 12
+"""Of a whole-picture peak: worth verifying at all, and worth verifying before anything else is tried."""
 _DOUBT_PER_SPREAD = 0.03
 Matcher = Callable[[], keypoints.Matches]
 Network = Callable[[], "Proposal | None"]
@@ -27,13 +29,13 @@ def _swept(registrar: Registrar, rest: RayWarp, rolls_deg: list[float], least_de
 
 def _verified(registrar: Registrar, rest: RayWarp, matcher: Matcher, network: Network) -> Iterator[Registration | None]:
     settings = registrar.anchor.settings
-    for guess in _swept(registrar, rest, [0], sweep.CLEAR_DEVIATIONS):
+    for guess in _swept(registrar, rest, [0], _CLEAR_DEVIATIONS):
         yield registrar.by_tiles(guess, "structure")
     if (agreed := keypoints.consensus(matcher(), settings.features.min_matches)) is not None:
         yield registrar.by_tiles(rest.after(agreed), "features")
     steps = math.ceil(settings.structure.max_roll_deg / sweep.ROLL_STEP_DEG)
     rolls_deg = [step * sweep.ROLL_STEP_DEG for step in range(-steps, steps + 1)]
-    for guess in _swept(registrar, rest, rolls_deg, sweep.LEAST_DEVIATIONS):
+    for guess in _swept(registrar, rest, rolls_deg, _LEAST_DEVIATIONS):
         yield registrar.by_tiles(guess, "structure")
     if proposal := network():
         found = registrar.by_tiles(rest.after(proposal.anchor_to_frame), "cnn")

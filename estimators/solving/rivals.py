@@ -9,15 +9,15 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.matching.sweep import CLEAR_DEVIATIONS, LEAST_DEVIATIONS, Peak
 from framedrift.estimators.solving import companies
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
 _SAME_PLACE_PX = 2.0
 """Of the small picture."""
+_LEAST_PEAK_DEVIATIONS = 5
 _REPEATING_SHARE = 0.4
 """Two poses that share this much of their support explain the same, repeating thing."""
-_CLEAR_GAIN_DEVIATIONS, _CLEAR_CORRELATION, _MOST_TILES = 4, 0.015, 0.7
+_CLEAR_DEVIATIONS, _CLEAR_CORRELATION, _MOST_TILES = 4, 0.015, 0.7
 _CLEAR_EVIDENCE, _UNIQUE_SHARE, _CLEAR_RATIO = 1.0, 0.04, 3.0
 """What only the winner explains: in certain tiles, as a share of the support, and against the loser's."""
 _DISTINCT_SHARE, _EXPECTED_ODDS, _CLEAR_ODDS = 0.15, 1.5, 1.3
@@ -25,9 +25,9 @@ _DISTINCT_SHARE, _EXPECTED_ODDS, _CLEAR_ODDS = 0.15, 1.5, 1.3
 _CLOSE_SECOND = 0.8
 _AT_REST_PX, _ALL_AROUND, _ON_SENSOR_SHARE = 0.3, 0.7, 0.3
 _MOST_ROUNDS = 8
+_DOMINANT_RESPONSE, _AGREEING_PX = 0.4, 1.5
+"""The peaks of a phase correlation share a height of one. The distance is in the frame's own pixels."""
 _MOST_LANDMARKS = 0.5
-_DOMINANT_RESPONSE = 0.5
-"""The peaks of a phase correlation share a height of one."""
 CLEAR_INLIER_RATIO = 0.3
 """Of landmarks. With this many in place, the tiles need not be asked."""
 
@@ -36,7 +36,7 @@ def _by_what_is_unique(held: TileSupport, rival: TileSupport) -> int:
     """Positive if the rival is plainly better, negative if it is plainly worse, else zero."""
     both = held.textured & rival.textured
     gains = (rival.correlations - held.correlations)[(held.inliers | rival.inliers) & both]
-    if abs(gains.mean()) > max(_CLEAR_CORRELATION, _CLEAR_GAIN_DEVIATIONS * gains.std() / math.sqrt(len(gains))):
+    if abs(gains.mean()) > max(_CLEAR_CORRELATION, _CLEAR_DEVIATIONS * gains.std() / math.sqrt(len(gains))):
         return int(np.sign(gains.mean()))
     if abs(np.median(gains)) > _CLEAR_CORRELATION and abs(np.sign(gains).mean()) > _MOST_TILES:
         return int(np.sign(np.median(gains)))  # tiles that are half out of view spoil the mean
@@ -92,43 +92,35 @@ def better(registrar: Registrar, held: Registration, rival: Registration | None)
     return winner.doubted(apart) if min(scores) > _CLOSE_SECOND * max(scores) else winner
 
 
-def _contending_peaks(registrar: Registrar, warp: RayWarp) -> tuple[list[Peak], list[Peak]]:
-    """Those at which the two whole pictures correlate almost best: at the place of `warp`, and elsewhere."""
-    anchor = registrar.anchor
-    peaks, scale_px = registrar.frame.peaks_against(anchor, warp, 5), px_per_unit(size_of(anchor.view.thumbnail))
-    least = anchor.settings.structure.rival_ratio * peaks[0].height
-    peaks = [peak for peak in peaks if peak.height > least and peak.deviations > LEAST_DEVIATIONS]
-    here = [peak for peak in peaks if math.hypot(*peak.shift) * scale_px <= _SAME_PLACE_PX]
-    return here, [peak for peak in peaks if not any(peak is each for each in here)]
-
-
-def guesses(registrar: Registrar, held: Registration) -> Iterator[RayWarp]:
-    """Other poses that may do as well."""
-    if held.tiles and held.tiles.other_motion:
-        yield held.tiles.other_motion
-    yield from (held.pose.warp.turned(peak.shift) for peak in _contending_peaks(registrar, held.pose.warp)[1])
-
-
 def phase_agrees(registrar: Registrar, warp: RayWarp) -> bool:
-    """Whether phase correlation peaks at a pose so highly that no other can explain the pictures better."""
-    shift, scale_px = registrar.frame.shift_from(registrar.anchor), px_per_unit(size_of(registrar.frame.view.thumbnail))
+    """Whether phase correlation peaks just at a pose, and so highly that no other can explain the pictures better."""
+    shift, view = registrar.frame.shift_from(registrar.anchor), registrar.frame.view
     if shift is None or shift.response < _DOMINANT_RESPONSE:
         return False
-    return math.dist((shift.x_px, shift.y_px), warp(np.zeros((1, 2)))[0] * scale_px) < _SAME_PLACE_PX
+    seen = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(view.thumbnail))
+    return math.dist(seen, warp(np.zeros((1, 2)))[0]) * px_per_unit(view.luma_size) < _AGREEING_PX
 
 
 def beyond_question(registrar: Registrar, held: Registration) -> bool:
-    """Whether most landmarks are recognised at a pose, and the whole pictures correlate there and nowhere else.
+    """Whether most landmarks are recognised at a pose, and the whole picture agrees.
 
-    Then neither something on the sensor nor another crop row can be what they hold on to, and no search is needed.
+    Then neither something on the sensor nor another crop row is what they hold on to, and no search is needed.
     """
     support = held.landmarks
-    if not (support and support.matched_ratio > _MOST_LANDMARKS and support.inlier_ratio > CLEAR_INLIER_RATIO):
-        return False
-    if phase_agrees(registrar, held.pose.warp):
-        return True
-    here, elsewhere = _contending_peaks(registrar, held.pose.warp)
-    return bool(here and here[0].deviations > CLEAR_DEVIATIONS and not elsewhere)
+    most = support and support.matched_ratio > _MOST_LANDMARKS and support.inlier_ratio > CLEAR_INLIER_RATIO
+    return bool(most) and phase_agrees(registrar, held.pose.warp)
+
+
+def guesses(registrar: Registrar, held: Registration) -> Iterator[RayWarp]:
+    """Other poses at which the two pictures correlate almost as well."""
+    anchor, warp = registrar.anchor, held.pose.warp
+    if held.tiles and held.tiles.other_motion:
+        yield held.tiles.other_motion
+    peaks, scale_px = registrar.frame.peaks_against(anchor, warp, 5), px_per_unit(size_of(anchor.view.thumbnail))
+    for peak in peaks:
+        high = peak.height > anchor.settings.structure.rival_ratio * peaks[0].height
+        if high and peak.deviations > _LEAST_PEAK_DEVIATIONS and math.hypot(*peak.shift) * scale_px > _SAME_PLACE_PX:
+            yield warp.turned(peak.shift)
 
 
 def unrivalled(registrar: Registrar, held: Registration) -> Registration | None:

@@ -95,6 +95,8 @@ def _fast_until_s(job: Job, track: Track, measured: Measurement) -> float:
     by_landmarks_alone = support and found.pose.warp is support.fit.pose.warp
     if not (by_landmarks_alone and job.continuous and job.view.luma_size == measured.anchor.view.luma_size):
         return -math.inf
+    if track.audit.bend and not found.coarse:  # under its loose limits, a small patch would pass for the next row's
+        return -math.inf
     needs_looks = measured.anchor.tied and not (found.coarse or track.audit.bend or track.history.all_rigid)
     return min(job.clock_s + job.settings.landmarks.reading_interval_s, track.look_at_s if needs_looks else math.inf)
 

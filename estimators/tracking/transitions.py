@@ -93,8 +93,10 @@ def _keep_tracking(job: Job, state: Tracking) -> Outcome:
         return _inspected(job, *shaken) if due else _concluded(job, *shaken)
     if found is None:
         return _search(job, Lost("no_match", track), state, [])
+    # Bent rows hide a jump of one crop row, so the pose is checked once they are straight.
+    unchecked = track.audit.bend and not rivals.phase_agrees(job.registrar(anchor), found.pose.warp)
     track, measured = track._replace(audit=track.audit._replace(bend=0.0)), job.measurement(anchor, found)
-    if usual and following.has_slipped(job, track, found) and job.buckets.take("surprise"):
+    if usual and (unchecked or following.has_slipped(job, track, found)) and job.buckets.take("surprise"):
         track, due = track._replace(audit_at_s=-math.inf), True
     doubtful = not usual or (due and job.policy.thin(measured))  # all that fog has left may be what is on the sensor
     if doubtful and not rivals.beyond_question(job.registrar(anchor), found):
