@@ -16,6 +16,8 @@ from framedrift.estimators.matching import keypoints
 from framedrift.estimators.solving import rivals
 from framedrift.estimators.solving.registration import Registrar, Registration
 
+_DOUBT_PER_MOVE = 2
+"""What stands still draws the peak of a phase correlation towards itself, by up to half."""
 _SAME_GAIN = 0.75, 1.33
 SOUND_INLIER_RATIO = 0.8
 """With this many landmarks in place, the lens is clean and the rows are straight."""
@@ -37,6 +39,8 @@ class Audit(NamedTuple):
     hidden: bool = False
     """Much of the scene has suddenly gone, while the rest looks as it did."""
     landmark_ratio: float = 1.0
+    doubt: float = 0.0
+    """Error, in units, if the landmarks lie on something that is fixed to the camera."""
     feature_ratio: float = 1.0
     """The share of the anchor's keypoints that were found again."""
     feature_span: float = 1.0
@@ -60,9 +64,18 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     hidden = bool(
         support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
     )
-    shift = frame.shift_from(anchor)
+    shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * rivals.moved_all_around(registrar, warp)
     return Audit(
-        shift.response if shift else None, None, photometric, relit, frame.infrared, dirty_lens, bend, hidden, ratio
+        shift.response if shift else None,
+        None,
+        photometric,
+        relit,
+        frame.infrared,
+        dirty_lens,
+        bend,
+        hidden,
+        ratio,
+        doubt,
     )
 
 

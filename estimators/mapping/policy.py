@@ -84,7 +84,7 @@ class AnchorPolicy:
         """Whether a frame is placed well enough to hand its pose on to a new anchor."""
         link, limit_px = measured.registration, max(2 * self._settings.tracking.tolerance_px, 0.02 * self._scale_px)
         outvoted = audit.dissent is not None or link.doubt > max(link.pose.error(self._view.size), 0.5 / self._scale_px)
-        return measured.error * self._scale_px < limit_px and not outvoted and not audit.hidden
+        return measured.error * self._scale_px < limit_px and not (outvoted or audit.hidden or audit.doubt)
 
     def _will_pass(self, measured: Measurement) -> bool:
         """Whether what has thinned the support on video is no reason for an anchor: a gust, or grainy fog.

@@ -43,6 +43,13 @@ def spectrum(grey: Array) -> Array:
     return np.asarray(values / (np.abs(values) + np.float32(1e-3)))
 
 
+def by_quarters(fixed: Array, moving: Array) -> list[Shift]:
+    """For each quarter of two grey pictures."""
+    height, width = (side // 2 for side in fixed.shape)
+    quarters = [np.s_[top : top + height, left : left + width] for top in (0, height) for left in (0, width)]
+    return [correlate(spectrum(fixed[each]), spectrum(moving[each])) for each in quarters]
+
+
 def correlate(fixed: Array, moving: Array) -> Shift:
     """Compare two values of `spectrum`."""
     width, height = size_of(fixed)

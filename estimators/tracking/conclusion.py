@@ -113,6 +113,8 @@ def _moved_on(job: Job, track: Track, found: Registration) -> Track:
 
 def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ...] = ()) -> tuple[Track, Estimate]:
     """`fresh` names the signals that an audit has just given."""
+    if track.audit.doubt:
+        measured = job.measurement(measured.anchor, measured.registration.doubted(track.audit.doubt))
     job.map = job.map.updated(_learnt(job, track, measured))
     if measured.anchor.tied and not track.audit.bend:
         job.map = job.map._replace(last_warp=measured.pose.warp)

@@ -67,6 +67,33 @@ def test_a_fast_update_never_costs_a_frame_its_grade():
     assert full.warp_error_px < fast.warp_error_px and then.H is not None and not was
 
 
+def caged(picture, pitch_px, wire_px):
+    for left in range(-360, 1000, pitch_px):
+        for slant in (-360, 360):
+            cv2.line(picture, (left + left % 5, 0), (left + left % 5 + slant, 360), (25, 25, 25), wire_px, cv2.LINE_AA)
+    return Pyramid.of(picture)
+
+
+@pytest.mark.parametrize("pan", [3.5, 5])
+@pytest.mark.parametrize("wires", [(130, 4), (75, 3)], ids=["sparse", "dense"])
+def test_a_cage_that_stays_put_does_not_hide_a_small_pan(wires, pan):
+    tracker = settled(caged(shot(), *wires))
+    for index in range(3, 12):
+        found = tracker.update(caged(shot(pan), *wires), index / FPS)
+        assert error_px(found.H, pose(pan)) < (1 if found.status == "TRACKING" else max(1, found.error_px))
+
+
+def test_a_jump_of_one_row_during_vibration_is_not_kept():
+    rng, (down, across) = np.random.default_rng(1), np.indices(SIZE[::-1], np.float32)
+    world = (128 + 35 * np.tile(noise(rng, (40, 40), 5), (9, 20)) + 8 * noise(rng, (800, 360), 6)).astype(np.float32)
+    tracker = TrackingLoop(site())
+    for index in range(14):
+        moved = 40 + 40 * (index >= 5) + (3 <= index < 10) * np.sin(down / 30 + 0.9 * index)
+        picture = cv2.remap(world, across + moved, down, cv2.INTER_CUBIC) + rng.normal(0, 1.5, down.shape)
+        found = tracker.update(Pyramid(picture.clip(0, 255).astype(np.uint8)), index / 5)
+    assert error_px(found.H, translation(40, 0)) < 0.5
+
+
 def test_a_gust_is_told_from_a_move_without_a_search():
     tracker = settled()
     found = tracker.update(view(wind_px=2), 3 / FPS)
