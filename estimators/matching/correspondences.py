@@ -24,6 +24,8 @@ class Correspondences(NamedTuple):
     """Squared error that a point may have without its residual showing it."""
     places: Array | None = None
     """Where the guess puts the points, if the matcher has worked that out."""
+    caution: float = 1.0
+    """Times the error that their scatter shows, for a bias that they all share."""
 
 
 def whitening_for(information: Array) -> Array:

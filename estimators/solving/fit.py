@@ -103,6 +103,7 @@ def fit(
     inflation = (
         _together(found.points, residuals * weights, independent)
         * _CAUTION
+        * found.caution**2
         * effective
         / (effective - min(4, 0.7 * effective))
     )

@@ -177,8 +177,9 @@ class Registrar(NamedTuple):
             if np.count_nonzero(matched) < options.min_agreeing:
                 return None
             weights = matched * firm * landmarks.boldness * squares / (1.02 - squares)
+            caution = 1 + _BIAS_PER_MISMATCH * (1 - float(sample.correlations[matched].mean()))
             found = Correspondences(
-                marks.points, marks.whitening, sample.shifts_px, weights, marks.px_per_unit, 0, places
+                marks.points, marks.whitening, sample.shifts_px, weights, marks.px_per_unit, 0, places, caution
             )
             fitted = fit(guess, found, _LANDMARK_SCALES_PX, self.prior, jacobian_px)
             if fitted is None or not fitted.pose.warp.lens.plausible:
@@ -200,8 +201,7 @@ class Registrar(NamedTuple):
         ratios = count / np.count_nonzero(visible), float(firm.dot(inliers) / firm.dot(visible))
         seen = probes_px, places, sample, visible, matched, inliers
         support = LandmarkSupport(fitted, landmarks, *seen, firm, marks.noise_px2(sample), *ratios, mismatch)
-        biased = fitted.pose.covariance * (1 + _BIAS_PER_MISMATCH * mismatch) ** 2
-        return Registration(fitted.pose._replace(covariance=biased), "landmarks", support)
+        return Registration(fitted.pose, "landmarks", support)
 
     def by_tiles(self, guess: RayWarp, method: str) -> Registration | None:
         """Refine a guess from a search, and believe it only if the tiles agree well beyond chance."""
