@@ -81,7 +81,7 @@ def _without_strays(corners_px: Array, half: int) -> Array:
 def _middle(values: Array) -> Array:
     """The median along the first axis. On a few values, `np.median` spends most of its time on being general."""
     ordered = np.sort(values, 0)
-    return np.asarray(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2
+    return np.asarray((ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2)
 
 
 def _usual(changes: Array, gaps_s: Array, at: int) -> tuple[Array, float]:
