@@ -47,6 +47,12 @@ def _polished(registrar: Registrar, coarse: Registration, guess: RayWarp) -> Reg
     return winner if winner.tiles else winner._replace(method=found.method)
 
 
+def _wants_wider_search(registrar: Registrar, found: Registration) -> bool:
+    """If few tiles hold; or only the outlines do, some way off, as a horizon does when it slides along itself."""
+    support = found.tiles
+    return bool(support and (support.weak or not (support.expected or support.tiles is registrar.anchor.tiles)))
+
+
 def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWarp) -> Measurement | Failure:
     """Try the `near` anchors where the camera is `expected` in the reference, then the `far` ones at any pose."""
     failure: Failure = "no_match"
@@ -55,7 +61,7 @@ def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWar
         found = registrar.where_expected(guess) if index < len(near) else _anywhere(job, anchor, registrar, guess)
         if found is None:
             continue
-        if index < len(near) and found.tiles and found.tiles.weak:
+        if index < len(near) and _wants_wider_search(registrar, found):
             found = rivals.better(registrar, found, _anywhere(job, anchor, registrar, guess))
         if found := found and rivals.unrivalled(registrar, found):
             return job.measurement(anchor, _polished(registrar, found, guess))

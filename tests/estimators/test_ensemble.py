@@ -16,7 +16,7 @@ from framedrift.estimators.settings import Aggregate, EnsembleSettings
 from framedrift.estimators.solving import ensemble
 from framedrift.estimators.tracking.tracker import TrackingLoop
 from framedrift.models.runtime import OnnxModel
-from tests.support import SIZE, error_px, pose, site, view
+from tests.support import SIZE, error_px, pose, site, started, view
 
 NAMES = get_args(Aggregate)
 
@@ -126,3 +126,9 @@ def test_a_search_that_locks_on_to_one_part_of_a_zoomed_view_goes_on_looking(see
     tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
     found = tracker.update(Pyramid.of(camera.shoot(after)), 3600)
     assert error_px(found.H, after.pose, camera.size) < 3
+
+
+def test_an_outline_that_matches_some_way_off_does_not_end_the_search():
+    camera, after = next(islice(hard_moves([None], 0), 16, None))
+    tracker = started(camera.shoot(Conditions()))
+    assert error_px(tracker.update(camera.shoot(after), 3600).H, after.pose) < 3
