@@ -22,7 +22,7 @@ from framedrift.estimators.settings import Settings
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _LEAST_REDUCTION = 2
-_INHERITED = ("landmarks", "keypoints", "few_keypoints", "phases", "detail", "infrared")
+_INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
 _BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
 

@@ -58,7 +58,6 @@ def orb(grey: Array, usable: Array, options: FeatureSettings) -> Keypoints:
 
 def few_orb(view: Pyramid, usable: Array, options: FeatureSettings) -> Keypoints:
     """Fewer, from the thumbnail, to audit a pose that is not in doubt. They are blind to an error of a few pixels."""
-    usable = cv2.resize(usable, size_of(view.thumbnail), interpolation=cv2.INTER_NEAREST)
     found = _describe(_orb(options.count // _SAMPLING, 1, options), view.thumbnail, usable)
     return replace(found, px_per_unit=px_per_unit(size_of(view.small)))
 
