@@ -29,6 +29,10 @@ def _matches(name: str, globs: list[str]) -> bool:
     return any(fnmatch(f"/{name.lower()}", f"*/{glob.lower().lstrip('/')}") for glob in globs)
 
 
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}@{status.st_mtime_ns}"
+
+
 class Listing:
     def __init__(self, root: Path, options: Source) -> None:
         self._root, self._include, self._exclude = root, options.include, options.exclude
@@ -59,11 +63,17 @@ class Listing:
                 elif self._wanted(name):
                     with suppress(OSError):  # it may have gone since the folder was read
                         if entry.is_file():
-                            stamps[name] = f"{entry.stat().st_size}@{entry.stat().st_mtime_ns}"
+                            stamps[name] = _stamp(entry.stat())
                         else:
                             self.skip("broken links and special files", name)
                 visited.add(target)
         return stamps
+
+    def stamp(self, name: str) -> str | None:
+        """One picture's, as it is now; None if it has gone."""
+        with suppress(OSError):
+            return _stamp((self._root / name).stat())
+        return None
 
     def _wanted(self, name: str) -> bool:
         if _matches(name, self._exclude) or (self._include and not _matches(name, self._include)):

@@ -81,6 +81,8 @@ class WatchedFolder:
             self._folder.listing.say_news()
             for picture in pictures:
                 name, (frame, failure) = picture.name, self._folder.read(picture)
+                if self._folder.listing.stamp(name) != stamps[name]:  # it changed while earlier ones were measured
+                    continue
                 if failure and started_s - unchanged_since[name, stamps[name]] < _UPLOAD_PATIENCE_S:
                     continue
                 link.heard()

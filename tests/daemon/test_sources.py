@@ -12,9 +12,12 @@ import pytest
 from PIL import Image
 
 import framedrift
+from framedrift.daemon.config.site import Source
 from framedrift.daemon.simulator.encoding import encode
+from framedrift.daemon.sources.frame import Link
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.times import dated
+from framedrift.daemon.sources.watched import WatchedFolder
 from tests.support import SIZE, analyze, error_px, pose, run, shot, write_pictures
 
 
@@ -81,6 +84,17 @@ def test_every_format_and_linked_folder_is_read_and_the_rest_is_named(tmp_path):
     assert pans(analyze(folder)) == [0, 2, 4, 6]
     assert all(name in run("analyze", folder).stderr for name in ("e.cr2", "0_small.jpg"))
     assert [each["file"] for each in analyze(folder, "--include", "*.j*", "--exclude", "b*")] == ["d/img1.jpg"]
+
+
+def test_an_upload_that_ends_while_earlier_pictures_are_measured_is_given_once(tmp_path):
+    whole = as_jpeg(shot(2))
+    (write_pictures(tmp_path, [0]) / "img2.jpg").write_bytes(whole[:8000])
+    frames = WatchedFolder(Source(url=str(tmp_path)), None).frames(Link())
+    given = [next(frames)]
+    (tmp_path / "img2.jpg").write_bytes(whole)
+    given.append(next(frames))
+    (tmp_path / "img3.jpg").write_bytes(whole)
+    assert [each.file for each in (*given, next(frames))] == ["img1.jpg", "img2.jpg", "img3.jpg"]
 
 
 def test_a_videos_rotation_and_pixel_shape_are_honoured(tmp_path):
