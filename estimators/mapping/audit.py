@@ -13,11 +13,11 @@ from framedrift.estimators.geometry.resampling import aligned
 from framedrift.estimators.image import light, quality
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.matching import keypoints
-from framedrift.estimators.solving import rivals
+from framedrift.estimators.solving import layers, rivals
 from framedrift.estimators.solving.registration import Registrar, Registration
 
-_DOUBT_PER_MOVE = 2
-"""What stands still draws the peak of a phase correlation towards itself, by up to half."""
+_DOUBT_PER_MOVE = 1.5
+"""The move is known roughly, and is larger at the corners."""
 _SAME_GAIN = 0.75, 1.33
 SOUND_INLIER_RATIO = 0.8
 """With this many landmarks in place, the lens is clean and the rows are straight."""
@@ -64,7 +64,7 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     hidden = bool(
         support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
     )
-    shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * rivals.moved_all_around(registrar, warp)
+    shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * layers.moved_behind(anchor.view, frame.view, warp)
     return Audit(
         shift.response if shift else None,
         None,

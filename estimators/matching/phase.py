@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import size_of
+from framedrift.estimators.geometry.homography import px_per_unit, size_of
 
 _PEAK_WIDTH_PX = 1.0
 
@@ -18,8 +18,7 @@ _PEAK_WIDTH_PX = 1.0
 class Shift:
     """Where the fixed picture's content lies in the moving one, and the peak's height from 0 to 1."""
 
-    x_px: float
-    y_px: float
+    units: Array
     response: float
 
 
@@ -43,18 +42,24 @@ def spectrum(grey: Array) -> Array:
     return np.asarray(values / (np.abs(values) + np.float32(1e-3)))
 
 
-def by_quarters(fixed: Array, moving: Array) -> list[Shift]:
-    """For each quarter of two grey pictures."""
-    height, width = (side // 2 for side in fixed.shape)
-    quarters = [np.s_[top : top + height, left : left + width] for top in (0, height) for left in (0, width)]
-    return [correlate(spectrum(fixed[each]), spectrum(moving[each])) for each in quarters]
+def _surface(product: Array) -> Array:
+    banded = (product * _passband(size_of(product))).astype(np.complex64)
+    return cv2.idft(banded[..., None].view(np.float32), flags=cv2.DFT_REAL_OUTPUT)
+
+
+def layers(fixed: Array, moving: Array) -> tuple[float, Array]:
+    """From two values of `spectrum`: the response at no shift; and, centred, the correlation of what has moved alone.
+
+    What is in place adds the same at opposite shifts, however it repeats. So the odd part of the correlation, which is
+    the imaginary part of its spectrum, holds only what has moved.
+    """
+    product = moving * fixed.conj()
+    return float(np.vdot(product.real, _passband(size_of(product)))), np.fft.fftshift(_surface(1j * product.imag))
 
 
 def correlate(fixed: Array, moving: Array) -> Shift:
     """Compare two values of `spectrum`."""
-    width, height = size_of(fixed)
-    product = (moving * fixed.conj() * _passband((width, height))).astype(np.complex64)
-    surface = cv2.idft(product[..., None].view(np.float32), flags=cv2.DFT_REAL_OUTPUT)
+    surface = _surface(moving * fixed.conj())
     _, response, _, (x, y) = cv2.minMaxLoc(surface)
 
     def refined(line: Array, at: int) -> float:
@@ -62,4 +67,5 @@ def correlate(fixed: Array, moving: Array) -> Shift:
         step = np.clip((before - after) / min(2 * (before - 2 * peak + after), -1e-9), -0.5, 0.5)
         return float((at + len(line) // 2) % len(line) - len(line) // 2 + step)
 
-    return Shift(refined(surface[y], x), refined(surface[:, x], y), min(1.0, max(0.0, response)))
+    shift_px = np.array([refined(surface[y], x), refined(surface[:, x], y)])
+    return Shift(shift_px / px_per_unit(size_of(surface)), min(1.0, max(0.0, response)))

@@ -9,7 +9,6 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.matching import phase
 from framedrift.estimators.solving import companies
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
@@ -28,7 +27,7 @@ _AT_REST_PX, _ALL_AROUND, _ON_SENSOR_SHARE = 0.3, 0.7, 0.3
 _MOST_ROUNDS = 8
 _DOMINANT_RESPONSE, _AGREEING_PX = 0.4, 1.5
 """The peaks of a phase correlation share a height of one. The distance is in the frame's own pixels."""
-_MOST_LANDMARKS, _ALIKE_SHARE = 0.5, 0.6
+_MOST_LANDMARKS = 0.5
 CLEAR_INLIER_RATIO = 0.3
 """Of landmarks. With this many in place, the tiles need not be asked."""
 
@@ -98,26 +97,7 @@ def phase_agrees(registrar: Registrar, warp: RayWarp) -> bool:
     shift, view = registrar.frame.shift_from(registrar.anchor), registrar.frame.view
     if shift is None or shift.response < _DOMINANT_RESPONSE:
         return False
-    seen = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(view.thumbnail))
-    return math.dist(seen, warp(np.zeros((1, 2)))[0]) * px_per_unit(view.luma_size) < _AGREEING_PX
-
-
-def moved_all_around(registrar: Registrar, warp: RayWarp) -> float:
-    """How far, in units, the whole picture has moved while the landmarks stayed put on the sensor; else 0.
-
-    They may then all lie on a cage. A crop seldom moves three quarters of a picture as one.
-    """
-    anchor, view, whole = registrar.anchor.view, registrar.frame.view, registrar.frame.shift_from(registrar.anchor)
-    if whole is None or whole.response < _DOMINANT_RESPONSE or warp.shift * px_per_unit(view.luma_size) > _AT_REST_PX:
-        return 0.0
-    moved_px, scale_px = math.hypot(whole.x_px, whole.y_px), px_per_unit(size_of(view.thumbnail))
-    if moved_px / scale_px * px_per_unit(view.luma_size) < _AGREEING_PX:
-        return 0.0
-    quarters = phase.by_quarters(anchor.thumbnail, view.thumbnail)
-    alike = sum(
-        math.hypot(each.x_px - whole.x_px, each.y_px - whole.y_px) < _ALIKE_SHARE * moved_px for each in quarters
-    )
-    return moved_px / scale_px if alike >= 3 else 0.0
+    return math.dist(shift.units, warp(np.zeros((1, 2)))[0]) * px_per_unit(view.luma_size) < _AGREEING_PX
 
 
 def beyond_question(registrar: Registrar, held: Registration) -> bool:

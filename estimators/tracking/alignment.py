@@ -13,10 +13,8 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import (
     corners,
     distance,
-    in_units,
     plausible,
     project,
-    px_per_unit,
     translation,
 )
 from framedrift.estimators.geometry.pose import Pose
@@ -88,8 +86,8 @@ class _Pair:
         if shift.response < max(self._settings.thresholds.phase_response, chance):
             return None
         # A shift cannot see roll or perspective, and its bound says so.
-        error = math.radians(_UNSEEN_ROLL_DEG) + 0.3 * math.hypot(shift.x_px, shift.y_px) / px_per_unit(a.luma_size)
-        return in_units(translation(shift.x_px, shift.y_px), a.luma_size, b.luma_size), error
+        error = math.radians(_UNSEEN_ROLL_DEG) + 0.3 * math.hypot(*shift.units)
+        return translation(*shift.units), error
 
     def cnn(self) -> tuple[Array, float] | None:
         proposal = self._proposal()

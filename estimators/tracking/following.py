@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import px_per_unit, size_of
+from framedrift.estimators.geometry.homography import px_per_unit
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import row_bend
-from framedrift.estimators.solving import rigidity
+from framedrift.estimators.solving import layers, rigidity
 from framedrift.estimators.solving.registration import Registration
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.job import Job
@@ -28,7 +28,7 @@ _BRIDGED_PX = 1, 2.5
 _MIDDLE = np.zeros((1, 2))
 _BENT_MATCHED_RATIO, _DOUBT_PER_BEND = 0.6, 2.5
 """Bent rows put most landmarks out of place, but leave this many of the coarse ones recognisable."""
-_SLIP, _MISMATCH = 0.05, 0.02
+_SLIP, _MISMATCH, _FAINT_MISMATCH = 0.05, 0.02, 0.001
 
 
 def velocity_after(before: Array, move: Array, view: Pyramid) -> Array:
@@ -68,13 +68,18 @@ def is_usual(job: Job, track: Track, found: Registration | None) -> bool:
 def has_slipped(job: Job, track: Track, found: Registration) -> bool:
     """Whether the support has changed enough to bring the audit forward.
 
-    Some firm ground goes at a stroke when all the rest has jumped by one row.
+    Some firm ground goes at a stroke when all the rest has jumped by one row. Landmarks on a cage only look a little
+    different when the scene has moved behind them.
     """
     support, usual, ratio = found.landmarks, track.usual, job.settings.landmarks.doubt_ratio**3
     if not (usual and support):
         return False
     return (
         support.firm_ratio < usual.firm_ratio - _SLIP
+        or (
+            layers.at_rest(found.pose.warp, job.view)
+            and support.weighted_mismatch > 1.5 * usual.mismatch + _FAINT_MISMATCH
+        )
         or not ratio < support.inlier_ratio / usual.inlier_ratio < 1 / ratio
     )
 
@@ -84,8 +89,7 @@ def _by_phase(job: Job, track: Track, anchor: Anchor, found: Registration | None
     shift = job.frame.shift_from(job.features.of(anchor, job.map))
     if shift is None or shift.response < job.settings.thresholds.phase_response:
         return None
-    moved = np.array([shift.x_px, shift.y_px]) / px_per_unit(size_of(job.view.thumbnail))
-    guess = track.pose.warp.turned(moved - track.pose.warp(_MIDDLE)[0])
+    guess = track.pose.warp.turned(shift.units - track.pose.warp(_MIDDLE)[0])
     tried, least_px = (found.pose.warp, _BRIDGED_PX[1]) if found else (track.predicted, _BRIDGED_PX[0])
     return guess if guess.distance(tried, _MIDDLE) * px_per_unit(job.view.luma_size) > least_px else None
 

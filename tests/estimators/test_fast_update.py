@@ -74,13 +74,20 @@ def caged(picture, pitch_px, wire_px):
     return Pyramid.of(picture)
 
 
-@pytest.mark.parametrize("pan", [3.5, 5])
-@pytest.mark.parametrize("wires", [(130, 4), (75, 3)], ids=["sparse", "dense"])
+@pytest.mark.parametrize("pan", [3.5, 6])
+@pytest.mark.parametrize("wires", [(130, 4), (75, 3), (50, 3), (24, 2)], ids=str)
 def test_a_cage_that_stays_put_does_not_hide_a_small_pan(wires, pan):
     tracker = settled(caged(shot(), *wires))
-    for index in range(3, 12):
-        found = tracker.update(caged(shot(pan), *wires), index / FPS)
+    for clock_s in range(4, 24, 3):
+        found = tracker.update(caged(shot(pan), *wires), clock_s + 0.5)
         assert error_px(found.H, pose(pan)) < (1 if found.status == "TRACKING" else max(1, found.error_px))
+    assert tracker.update(caged(shot(), *wires), 60).status == "TRACKING"
+
+
+@pytest.mark.parametrize("change", [{"wind_px": 4}, {"crop_px": (0, 3)}, {"shadow": 0.6}], ids=str)
+def test_a_crop_that_moves_before_a_still_camera_is_not_taken_for_a_scene_behind_a_cage(change):
+    found = settled().update(view(**change), 60)
+    assert found.error_px < 3 and error_px(found.H, pose()) < 0.5
 
 
 def test_a_jump_of_one_row_during_vibration_is_not_kept():

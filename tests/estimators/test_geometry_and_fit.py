@@ -69,7 +69,7 @@ def test_phase_correlation_keeps_half_pixels_small_at_any_size(size, shift):
     moved = cv2.warpPerspective(grey, geometry.translation(*shift), SIZE, flags=cv2.INTER_LANCZOS4)
     fixed, moving = (phase.spectrum(each[100 : 100 + size[1], 100 : 100 + size[0]]) for each in (grey, moved))
     found = phase.correlate(fixed, moving)
-    assert (found.x_px, found.y_px) == pytest.approx(shift, abs=0.1)
+    assert found.units * max(size) / 2 == pytest.approx(shift, abs=0.1)
 
 
 def fitted(points, truth, noise_px, seed):
