@@ -1,4 +1,4 @@
-"""Turn a training checkpoint into the shipped file: `python -m models.export CHECKPOINT MODEL.onnx`."""
+"""Turn a checkpoint into the shipped file: `python -m framedrift.models.training.export CHECKPOINT MODEL.onnx`."""
 
 from __future__ import annotations
 

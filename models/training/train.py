@@ -1,4 +1,4 @@
-"""Train the network: `python -m models.train CHECKPOINT FOLDER...`. Run it again to resume."""
+"""Train the network: `python -m framedrift.models.training.train CHECKPOINT FOLDER...`. Run it again to resume."""
 
 from __future__ import annotations
 
