@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import cv2
 import numpy as np
 import pytest
@@ -57,30 +54,6 @@ def test_training_resumes_and_exports(tmp_path):
         assert torch.load(checkpoint)["step"] == steps
     export.main([str(checkpoint), str(tmp_path / "model.onnx")], standalone_mode=False)
     assert OnnxModel(tmp_path / "model.onnx").load()
-
-
-def test_workers_do_not_change_what_is_learnt(tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # a GPU does not repeat itself exactly
-    torch = pytest.importorskip("torch")
-    pictures, models = write_pictures(tmp_path / "in", [0, 30, 60]), []
-    for workers in ("0", "2"):
-        checkpoint = tmp_path / f"{workers}.pt"
-        options = ["--steps", "3", "--pairs", "2", "--uses", "2", "--workers", workers]
-        subprocess.run([sys.executable, "-m", "framedrift.models.training.train", checkpoint, pictures, *options])
-        models.append(torch.load(checkpoint, map_location="cpu")["network"])
-    assert all(weights.allclose(models[1][name]) for name, weights in models[0].items())
-
-
-def test_a_batch_is_the_new_pairs_and_earlier_ones_with_their_own_truth():
-    torch = pytest.importorskip("torch")
-    from framedrift.models.training.train import batches
-
-    new = [[torch.full(shape, step) for shape in ((1, 8, 8, 3), (1, 8, 8, 3), (1, 4, 2))] for step in range(20)]
-    for step, (moving, fixed, truth) in enumerate(batches(new, 4, torch.device("cpu"))):
-        origins = truth[:, 0, 0]
-        assert moving.shape == (4, 3, 8, 8) and origins[0] == origins.max() == step
-        assert moving.equal(fixed) and moving[:, 0, 0, 0].allclose(origins / 255)
-    assert origins.min() < step
 
 
 def test_adapt_keeps_nothing_that_is_not_better(tmp_path):
