@@ -30,13 +30,22 @@ _CHANCE_MISS_PX = 6
 
 def orientation_field(grey: Array, usable: Array | None = None) -> Array:
     """Two channels: the doubled-angle direction of each edge, its strength levelled and the local mean removed."""
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (5, 5), 0.9)
+    # In place where it can be: fresh memory for every step would cost more than the arithmetic.
+    smooth = grey.astype(np.float32)
+    cv2.GaussianBlur(smooth, (5, 5), 0.9, smooth)
     x, y = cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
-    xx, yy = x * x, y * y
-    energy = xx + yy
-    level = cv2.addWeighted(energy, 1, cv2.blur(energy, (15, 15)), 2, 12)
-    field = cv2.merge([cv2.divide(xx - yy, level), cv2.divide(x * y, level, scale=2)])
-    return cv2.subtract(field, cv2.blur(field, (17, 17)), mask=usable)
+    across = np.multiply(x, y, out=smooth)
+    x *= x
+    y *= y
+    energy = x + y
+    x -= y
+    level = cv2.addWeighted(energy, 1, cv2.blur(energy, (15, 15), y), 2, 12, energy)
+    channels = cv2.divide(x, level, x), cv2.divide(across, level, across, 2)
+    for channel in channels:
+        channel -= cv2.blur(channel, (17, 17), y)
+        if usable is not None:
+            channel[usable == 0] = 0
+    return cv2.merge(channels)
 
 
 def field_under(grey: Array, usable: Array, anchor_to_frame: RayWarp, size: Size) -> Array:
