@@ -6,7 +6,6 @@ import math
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -47,7 +46,7 @@ def drifted(source: Path, seed: int) -> Clip:
                 cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
             )
             picture = cv2.warpPerspective(frame.view.colour((width, height)), placement, size, flags=flags)
-            yield replace(frame, view=Pyramid.of(picture), encoded=None), Truth(pose)
+            yield frame._replace(view=Pyramid.of(picture), encoded=None), Truth(pose)
 
 
 @click.command(help=__doc__)

@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -178,7 +177,7 @@ class Bench:
             keyframes = [_cpu_ms(packet.decode) for packet in container.demux(stream) if packet.is_keyframe]
         loop = list(islice(open_footage(self.live_clip(20)), 50))
         frames = (
-            replace(frame, view=Pyramid(frame.view.luma, frame.view.colour), clock_s=index / 25)
+            frame._replace(view=Pyramid(frame.view.luma, frame.view.colour), clock_s=index / 25)
             for index, frame in zip(range(1 + _HOUR_FRAMES), cycle(loop))
             if frame.view
         )

@@ -15,8 +15,8 @@ from framedrift.daemon.config.site import Site
 from framedrift.daemon.results import Event, Result
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.verdict import OFF_MARK_PX, Standing
-from framedrift.estimators.arrays import Rows
-from framedrift.estimators.geometry.homography import corners, corners_px, project_few, to_pixels
+from framedrift.estimators.arrays import Rows, Size
+from framedrift.estimators.geometry.homography import corners, corners_px, project, project_few, to_pixels
 
 NAMES = (
     "TRACK_LOST", "TRACK_REGAINED", "KNOCK", "DRIFT_LIMIT", "ANCHOR_CHANGED",
@@ -57,7 +57,8 @@ class Knocks:
     def seen(self, here_px: Rows, error_px: float, frame: Frame, site: Site) -> dict[str, Any] | None:
         """Give where the frame's corners lie in the reference; get the details of a knock that has just settled."""
         change_px = max(map(math.dist, here_px, self._poses[-1][1])) if self._poses else 0.0
-        if change_px > max(site.tracking.knock_px / 4, 1.5 * statistics.median_low(self._changes_px)):
+        least_px = site.tracking.knock_px / 4
+        if change_px > least_px and change_px > 1.5 * statistics.median_low(self._changes_px) + least_px / 2:
             self._askings, self._due_s = _ASKINGS, frame.clock_s + site.events.settle_s
         self._changes_px.append(change_px)
         self._poses.append((frame.clock_s, here_px, error_px))
@@ -87,6 +88,8 @@ class EventDetector:
         """After the coordinates or the acknowledged pose have changed."""
         self._knocks, self._over = Knocks(), Debounce()
         self._looked_at_s = -math.inf
+        self._mark: tuple[Size, Rows] | None = None
+        """Where the corners of a frame of this size lay at the acknowledged pose."""
 
     def events(self, result: Result, site: Site) -> list[Event]:
         return [
@@ -121,8 +124,10 @@ class EventDetector:
         estimate, epoch, clock_s = result.estimate, result.epoch, result.frame.clock_s
         assert epoch and estimate.size and estimate.H is not None and estimate.error_px is not None
         here_px = project_few(estimate.H.tolist(), corners_px(estimate.size).tolist())
-        acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged).tolist()
-        moved_px = max(map(math.dist, here_px, project_few(acknowledged, corners(estimate.size).tolist())))
+        if self._mark is None or self._mark[0] != estimate.size:
+            acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged)
+            self._mark = estimate.size, project(acknowledged, corners(estimate.size)).tolist()
+        moved_px = max(map(math.dist, here_px, self._mark[1]))
         limit_px = site.tracking.drift_limit_px
         over = moved_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         mark_px, off_mark = (

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
 
+import pydantic_core
+
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.sources.frame import Frame
 from framedrift.daemon.state.epoch import Epoch, picture_id
 from framedrift.daemon.system.clock import iso
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, Rows
 from framedrift.estimators.geometry.homography import Drift
 from framedrift.estimators.geometry.warp import Sensor
 from framedrift.estimators.tracking.estimate import SIGNALS, Estimate
@@ -23,10 +24,13 @@ REASONS = (
     "no_frames", "dark", "obscured", "damaged_frame", "frozen", "no_match", "conflict", "no_anchor", "view_changed",
     "reference_mismatch", "stopped",
 )  # fmt: skip
-_MATRIX_STEPS = (1e8, 1e8, 1e4), (1e8, 1e8, 1e4), (1e12, 1e12, 1.0)
+_MATRIX_STEPS, _WARP_STEPS = ((1e8, 1e8, 1e4), (1e8, 1e8, 1e4), (1e12, 1e12, 1.0)), ((1e7,) * 3,) * 3
 _DRIFT_STEPS = [1e6 if name == "scale" else 1e4 for name in Drift._fields]
 
-to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+def to_json(value: object) -> str:
+    """Compact, and in ASCII, so that it is fit for any file or header."""
+    return pydantic_core.to_json(value, ensure_ascii=True, inf_nan_mode="null").decode()
 
 
 def rounded(value: float | None, steps: float = 1e4) -> float | None:
@@ -34,18 +38,23 @@ def rounded(value: float | None, steps: float = 1e4) -> float | None:
     return None if value is None else round(value * steps) / steps
 
 
-def matrix(homography: Array | None) -> list[list[float | None]] | None:
+def _rounded_rows(rows: Iterable[Sequence[float]], steps: Iterable[Sequence[float]]) -> Rows:
+    """Spelt out, since a call for each number would be a twentieth of a steady frame."""
+    return [
+        [round(a * x) / x, round(b * y) / y, round(c * z) / z] for (a, b, c), (x, y, z) in zip(rows, steps, strict=True)
+    ]
+
+
+def matrix(homography: Array | None) -> Rows | None:
     """Rounded to well under a thousandth of a pixel."""
-    if homography is None:
-        return None
-    return [list(map(rounded, row, steps)) for row, steps in zip(homography.tolist(), _MATRIX_STEPS, strict=True)]
+    return None if homography is None else _rounded_rows(homography.tolist(), _MATRIX_STEPS)
 
 
 def warp_fields(estimate: Estimate) -> dict[str, Any] | None:
     """All that it takes to map a point. docs/consuming.md has the formula."""
     if (warp := estimate.warp) is None:
         return None
-    rows = [[rounded(a, 1e7), rounded(b, 1e7), rounded(c, 1e7)] for a, b, c in warp.matrix]
+    rows = _rounded_rows(warp.matrix, _WARP_STEPS)
     return {"error_px": rounded(estimate.warp_error_px), "M": rows, **_lens_fields(warp.k, warp.frame, warp.reference)}
 
 

@@ -6,7 +6,6 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from datetime import datetime, timezone
 
 from framedrift.daemon import actions
@@ -157,7 +156,7 @@ class Service:
             self._offset_s = behind_s + self.camera.site.tracking.max_gap_s
         self._offset_s = max(self._offset_s, behind_s)
         self._clock_s = frame.clock_s + self._offset_s
-        return replace(frame, clock_s=self._clock_s)
+        return frame._replace(clock_s=self._clock_s)
 
     def _stand_in(self, problem: str, silent_s: float) -> Frame:
         failure, now = self.feed.failure if problem == "no_frames" else None, datetime.now(timezone.utc)

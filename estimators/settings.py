@@ -62,7 +62,7 @@ class LandmarkSettings(Section):
     min_correlation: float = key(0.5, "A patch that correlates less with its anchor is unmatched.", 0.1, 0.95)
     min_agreeing: int = key(15, "Landmarks that must agree on a fit.", 8, 500)
     learning_rate: float = key(0.15, "How fast the static weights follow each landmark's unrest.", 0.001, 1)
-    reading_interval_s: float = key(4, "On a calm scene, the time between readings of every patch; 0 is always.", 0, 10)
+    reading_interval_s: float = key(5, "On a calm scene, the time between readings of every patch; 0 is always.", 0, 10)
     doubt_ratio: float = key(0.75, "Search when support falls below this share of its recent level.", 0.1, 0.99)
 
 

@@ -65,10 +65,10 @@ class OnnxModel:
             weights = self.path.read_bytes()
             chosen = providers(onnxruntime.get_available_providers(), self._cache, weights)
             session = onnxruntime.InferenceSession(weights, options, providers=chosen)
-            batch = self._batch if chosen[0][0] == _PREFERRED[0] else 2  # TensorRT builds an engine for each size
-            blank = np.zeros((batch, 3, SIDE_PX, SIDE_PX), np.float32)
-            if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (batch, CELLS**2, 3):
-                raise ValueError("its output is not that of a framedrift model")
+            for batch in 1, self._batch if chosen[0][0] == _PREFERRED[0] else 2:  # TensorRT builds for the sizes seen
+                blank = np.zeros((batch, 3, SIDE_PX, SIDE_PX), np.float32)
+                if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (batch, CELLS**2, 3):
+                    raise ValueError("its output is not that of a framedrift model")
         except Exception as error:  # onnxruntime's errors share no narrower base
             self._failed(error)
             return None

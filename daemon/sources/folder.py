@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -93,19 +92,19 @@ class PictureFolder:
         moment = picture.moment
         frame = Frame(None, 0.0, file=shown(picture.name))
         if moment:
-            frame = replace(frame, time=moment.time, day=moment.day, time_source=moment.source if moment.time else None)
+            frame = frame._replace(time=moment.time, day=moment.day, time_source=moment.source if moment.time else None)
         try:
             encoded = read_bytes(self.root / picture.name)
             view, converting_s = decode(encoded)
         except Unreadable as error:
-            return replace(frame, problem="damaged_frame"), error
-        return replace(frame, view=view, encoded=encoded, converting_s=converting_s), None
+            return frame._replace(problem="damaged_frame"), error
+        return frame._replace(view=view, encoded=encoded, converting_s=converting_s), None
 
     def clocked(self, frame: Frame, moment: times.Moment | None) -> Frame:
         """The frame as the next in time."""
         step_s = (moment.order - self._last).total_seconds() if moment and self._last else _UNTIMED_STEP_S
         self._clock_s, self._last = self._clock_s + max(_LEAST_STEP_S, step_s), moment.order if moment else self._last
-        return replace(frame, clock_s=self._clock_s)
+        return frame._replace(clock_s=self._clock_s)
 
 
 class Folder:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from datetime import date, datetime
 from threading import Event
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from framedrift.estimators.arrays import Size
 from framedrift.estimators.image.pyramid import Pyramid
@@ -20,8 +19,7 @@ MAX_SIDE_PX = 16384
 MIN_SIDE_PX = 96
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """A picture, or the `problem` that stands in its place."""
 
     view: Pyramid | None
@@ -36,9 +34,9 @@ class Frame:
     """Why no frames are coming, if the source has said. It holds no password."""
     intact: bool = True
     """False after lost packets or a decoder's short cut. Its pose is measured, but its pixels are not kept."""
-    encoded: bytes | None = field(default=None, repr=False)
+    encoded: bytes | None = None
     """The picture's file, if it came as one."""
-    decoded: av.VideoFrame | None = field(default=None, repr=False)
+    decoded: av.VideoFrame | None = None
     """As a video file's decoder gave it."""
     converting_s: float = 0.0
     """Work that the source did on the decoded picture."""

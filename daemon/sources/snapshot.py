@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime, timezone
 from types import SimpleNamespace
 from typing import Any
@@ -52,8 +51,8 @@ def _frame(encoded: bytes, clock_s: float) -> Frame:
         ):
             words = " ".join(re.sub(r"<[^>]*>?|[^ -~]", " ", text).split())[:120]
             raise SourceError(f'the camera answered "{words}", which is not a picture; check source.url') from None
-        return replace(frame, problem="damaged_frame")
-    return replace(frame, view=view, converting_s=converting_s)
+        return frame._replace(problem="damaged_frame")
+    return frame._replace(view=view, converting_s=converting_s)
 
 
 class Snapshots:
@@ -97,7 +96,7 @@ class Snapshots:
                 link.heard()
                 if packet.size and link.heard_at_s >= due_s:
                     due_s = link.heard_at_s + (self._options.interval_s or 0)
-                    yield replace(_frame(bytes(packet), link.heard_at_s), encoded=None)
+                    yield _frame(bytes(packet), link.heard_at_s)._replace(encoded=None)
 
     def _ask(self, session: requests.Session) -> requests.Response:
         address = self._options.address()

@@ -6,8 +6,6 @@ frames between keyframes prove nothing alone: on a quiet scene an encoder repeat
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from framedrift.daemon.sources.frame import Frame
@@ -70,4 +68,4 @@ class FreezeDetector:
         self._previous, self._new_at_s = sample, self._new_at_s if self._repeats else frame.clock_s
         enough = self._repeats >= (_LEAST_KEYFRAMES if frame.encoded is None else _LEAST_REPEATS)
         frozen = enough and frame.clock_s - self._new_at_s >= self._after_s
-        return replace(frame, view=None, problem="frozen") if frozen else frame
+        return frame._replace(view=None, problem="frozen") if frozen else frame

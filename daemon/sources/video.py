@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -107,8 +106,8 @@ class Playback:
         for frame in self._video:
             link.stop.wait(started_s + frame.clock_s - time.monotonic())
             link.heard()
-            yield replace(
-                frame, clock_s=started_s + frame.clock_s, time=datetime.now(timezone.utc), time_source="arrival"
+            yield frame._replace(
+                clock_s=started_s + frame.clock_s, time=datetime.now(timezone.utc), time_source="arrival"
             )
         log.info("the video has ended")
         link.stop.set()

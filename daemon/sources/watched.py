@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -87,7 +86,7 @@ class WatchedFolder:
                     continue
                 link.heard()
                 self._given[name] = stamps[name]
-                frame = replace(frame, late=self._is_late(picture))
+                frame = frame._replace(late=self._is_late(picture))
                 done = partial(self._ledger.finish, name, stamps[name], self._newest_s)
-                yield replace(self._folder.clocked(frame, None if frame.late else picture.moment), done=done)
+                yield self._folder.clocked(frame, None if frame.late else picture.moment)._replace(done=done)
             link.stop.wait(max(_POLL_S, 50 * scan_s))

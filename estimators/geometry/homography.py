@@ -117,6 +117,25 @@ def through(source: Array, target: Array) -> Array:
     return cv2.getPerspectiveTransform(source.astype(np.float32), target.astype(np.float32))
 
 
+def linear_rows(source: Array, target: Array) -> Array:
+    """(2N, 8): how a homography's first eight entries, less the identity's, shift points that land at `target`."""
+    rows = np.zeros((2, len(source), 8))
+    rows[0, :, :2] = rows[1, :, 3:5] = source
+    rows[0, :, 2] = rows[1, :, 5] = 1
+    rows[:, :, 6:] = -target.T[:, :, None] * source
+    return rows.reshape(-1, 8)
+
+
+def nearest(source: Array, target: Array) -> Array | None:
+    """The homography that takes points in units most nearly to others; None if they lie in a line.
+
+    It is linear least squares. With the little perspective that a turn brings, refining that would change nothing.
+    """
+    rows, shifts = linear_rows(source, target), (target - source).T.reshape(-1, 1)
+    solved, entries = cv2.solve(rows.T.dot(rows), rows.T.dot(shifts), flags=cv2.DECOMP_CHOLESKY)
+    return IDENTITY + np.append(entries, 0).reshape(3, 3) if solved else None
+
+
 def lengths(vectors: Array) -> Array:
     return np.asarray(np.hypot(vectors[..., 0], vectors[..., 1]))
 

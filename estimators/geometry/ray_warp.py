@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
@@ -110,5 +109,5 @@ class RayWarp(NamedTuple):
 
     def nearest_homography(self, points: Array) -> Array:
         """By least squares at `points`."""
-        found = cv2.findHomography(points, self(points))[0] if len(points) >= 4 else None
+        found = homography.nearest(points, self(points))
         return np.asarray(self.matrix if found is None else found)

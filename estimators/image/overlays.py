@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Size, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
 from framedrift.estimators.image.pyramid import Pyramid, fitted, resized
 
@@ -97,9 +97,10 @@ def _outlines(view: Pyramid) -> Array:
     least = cv2.min(cv2.min(blue, green), red)
     chroma = cv2.max(cv2.max(blue, green), red) - least
     unit = max(1.0, picture.shape[1] / 640)
-    vivid, white = (cv2.morphologyEx(each, cv2.MORPH_TOPHAT, _box(5 * unit, 5 * unit)) for each in (chroma, least))
-    strokes = (((vivid > 50) & (chroma > 100)) | ((white > 40) & (least > 225))).view(np.uint8)
-    found = np.zeros_like(strokes)
+    strokes, found = np.zeros((2, *least.shape), np.uint8)
+    for plane, level, contrast in (chroma, 100, 50), (least, 225, 40):
+        if np.count_nonzero(strong := plane > level) > _LEAST_OUTLINE * picture.shape[1] / 3:
+            strokes |= strong & (cv2.morphologyEx(plane, cv2.MORPH_TOPHAT, _box(5 * unit, 5 * unit)) > contrast)
     for outline in cv2.findContours(strokes, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
         length = cv2.arcLength(outline, True) if len(outline) > 1 else 0
         if length > _LEAST_OUTLINE * picture.shape[1] and len(cv2.approxPolyDP(outline, 3 * unit, True)) < length / (
@@ -112,7 +113,7 @@ def _outlines(view: Pyramid) -> Array:
 def _rim(view: Pyramid) -> Array:
     """The black that surrounds a fisheye's circle, with the shading along its edge."""
     grey = cv2.blur(view.thumbnail, (3, 3))
-    _, labels = cv2.connectedComponents((grey < min(20, np.median(grey) / 4)).view(np.uint8))
+    _, labels = cv2.connectedComponents((grey < min(20, quantile(grey[::4, ::4], 0.5) / 4)).view(np.uint8))
     at_corners = labels[[0, 0, -1, -1], [0, -1, 0, -1]]
     if not at_corners.all():
         return np.zeros_like(grey)

@@ -20,6 +20,8 @@ _LEFT_OF_GRAIN = 0.28
 """The share of pure grain that outlasts the blur."""
 _LEAST_SHARPNESS = 1.25
 """How much steeper the strongest edges are than after a blur: 2 in focus, and 1.2 at three pixels of blur."""
+_FLOW_ENDS = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.02
+"""A point that is there to be found settles in three or four steps."""
 _WHITE, _MOST_BLOWN = 232, 0.6
 
 
@@ -97,11 +99,14 @@ def blurred_share(anchor: Array, frame: Array, usable: Array) -> float:
     return float(soft.sum() / textured.sum()) if gain > 0.55 * sharpest and likeness > 0.75 else 0.0
 
 
-def sparse_flow(anchor: Array, frame: Array, points: Array) -> tuple[Array, Array]:
-    """Those of the `points` that could be followed between two small, aligned pictures, and their flow, in pixels."""
-    start = project(to_pixels(size_of(anchor)), points).astype(np.float32)
-    end, found, _ = cv2.calcOpticalFlowPyrLK(anchor, frame, start, start.copy(), winSize=(15, 9), maxLevel=1)
-    return found.ravel() > 0, end - start
+def sparse_flow(anchor: Array, frame: Array, points: Array, expected: Array) -> tuple[Array, Array]:
+    """Which `points` of one small picture are found in another, and how many pixels from where they are `expected`."""
+    start, guess = (project(to_pixels(size_of(anchor)), each).astype(np.float32) for each in (points, expected))
+    end, found, _ = cv2.calcOpticalFlowPyrLK(
+        anchor, resized(frame, size_of(anchor)), start, guess.copy(), winSize=(15, 9), maxLevel=1,
+        criteria=_FLOW_ENDS, flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+    )  # fmt: skip
+    return found.ravel() > 0, end - guess
 
 
 def row_bend_px(places: Array, flow: Array) -> float:

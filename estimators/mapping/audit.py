@@ -53,9 +53,8 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     anchor, frame, support = registrar.anchor, registrar.frame, measured.registration.landmarks
     photometric, ratio = light.photometric(anchor.view, frame.view), measured.registration.inlier_ratio
     # Something parked in view changes the histogram too, but leaves the contrast of the rest as it was.
-    same_gain = (
-        support is not None and _SAME_GAIN[0] < quantile(support.sample.gains[support.inliers], 0.5) < _SAME_GAIN[1]
-    )
+    gains = support and (support.sample.amplitudes / support.landmarks.patches.contrasts)[support.inliers]
+    same_gain = gains is not None and _SAME_GAIN[0] < quantile(gains, 0.5) < _SAME_GAIN[1]
     relit = frame.infrared != anchor.infrared or (
         photometric < anchor.settings.thresholds.photometric and not same_gain
     )
@@ -111,20 +110,16 @@ def _flaws(registrar: Registrar, warp: RayWarp) -> tuple[bool, float]:
     anchor, frame, small = registrar.anchor, registrar.frame, registrar.anchor.view.small
     seen, usable = aligned(frame.view.small, frame.usable, warp, size_of(small))
     blurred = quality.blurred_share(small, seen, anchor.usable & usable) if frame.infrared == anchor.infrared else 0
-    return (True, 0.0) if blurred > anchor.settings.quality.dirty_share else (False, row_bend(registrar, warp, seen))
+    return (True, 0.0) if blurred > anchor.settings.quality.dirty_share else (False, row_bend(registrar, warp))
 
 
-def row_bend(registrar: Registrar, warp: RayWarp, seen: Array | None = None) -> float:
-    """How far a rolling shutter has bent the frame's rows, in units; 0 if too little to flag.
-
-    `seen` is the small frame under the warp, if that is to hand.
-    """
+def row_bend(registrar: Registrar, warp: RayWarp) -> float:
+    """How far a rolling shutter has bent the frame's rows, in units; 0 if too little to flag."""
     anchor, frame = registrar.anchor.view.small, registrar.frame.view.small
     if (landmarks := registrar.anchor.landmarks) is None:
         return 0.0
     points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
     points = points[variances <= max(0.05, quantile(variances, 0.3))]
-    seen = aligned(frame, frame, warp, size_of(anchor))[0] if seen is None else seen
-    found, flow_px = quality.sparse_flow(anchor, seen, points)
+    found, flow_px = quality.sparse_flow(anchor, frame, points, warp(points))
     bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
     return bend if bend * px_per_unit((1920, 1080)) > registrar.anchor.settings.quality.bend_px else 0.0

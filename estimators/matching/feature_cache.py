@@ -24,7 +24,7 @@ _BLANK_SHARE = 0.15
 _LEAST_REDUCTION = 2
 _INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
-_BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum", "keypoints")
+_BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum")
 
 
 class FeatureCache:

@@ -27,6 +27,8 @@ _PROBES_PX = _AXIS.std() * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 PROBES = len(_PROBES_PX)
 _TO_AFFINE = np.linalg.pinv(np.vstack([np.ones(PROBES), _PROBES_PX.T]))
 _BETWEEN_PROBES = (_TO_AFFINE @ _OFFSETS).astype(np.float32)
+_LEAST_ENERGY = 16
+"""More than rounding can take from a flat patch's."""
 _NOISE_AREA_PX = 2
 """Pixels whose noise is shared, after a camera's filters and codec."""
 
@@ -37,7 +39,7 @@ class Sample(NamedTuple):
     shifts_px: Array
     """(2, N), whitened."""
     correlations: Array
-    gains: Array
+    amplitudes: Array
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,7 @@ class Patches:
         read = (self.readers @ columns)[:, :, 0].T.astype(float, order="C")
         energy = (pixels[:, None] @ columns - plane[:, None] @ plane[:, :, None]).ravel()
         amplitudes = np.maximum(read[2], 1e-3)
-        correlations = np.minimum(amplitudes / np.sqrt(np.maximum(energy, 0, dtype=float) + 16), 1)
-        return Sample(read[:2] / amplitudes, correlations, amplitudes / self.contrasts)
+        return Sample(read[:2] / amplitudes, amplitudes / np.sqrt(energy + _LEAST_ENERGY), amplitudes)
 
     def noise_px2(self, sample: Sample) -> Array:
         """The squared error of each shift, judged by the part of its patch that neither gain nor shift explains."""

@@ -31,16 +31,16 @@ _CHANCE_MISS_PX = 6
 def orientation_field(grey: Array, usable: Array | None = None) -> Array:
     """Two channels: the doubled-angle direction of each edge, its strength levelled and the local mean removed."""
     # In place where it can be: fresh memory for every step would cost more than the arithmetic.
-    smooth = grey.astype(np.float32)
+    smooth: Array = grey.astype(np.float32)
     cv2.GaussianBlur(smooth, (5, 5), 0.9, smooth)
-    x, y = cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
+    x, y = (np.asarray(cv2.Sobel(smooth, -1, dx, 1 - dx), np.float32) for dx in (1, 0))
     across = np.multiply(x, y, out=smooth)
     x *= x
     y *= y
     energy = x + y
     x -= y
     level = cv2.addWeighted(energy, 1, cv2.blur(energy, (15, 15), y), 2, 12, energy)
-    channels = cv2.divide(x, level, x), cv2.divide(across, level, across, 2)
+    channels: tuple[Array, Array] = cv2.divide(x, level, x), cv2.divide(across, level, across, 2)
     for channel in channels:
         channel -= cv2.blur(channel, (17, 17), y)
         if usable is not None:

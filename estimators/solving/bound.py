@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.geometry.homography import MOTIONS, corners, flat_jacobian, inverse, lengths, project
+from framedrift.estimators.geometry.homography import (
+    MOTIONS,
+    corners,
+    flat_jacobian,
+    inverse,
+    lengths,
+    nearest,
+    project,
+)
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.matching.feature_cache import FeatureCache
 
@@ -53,7 +60,7 @@ class Solution:
 
     def _nearest(self, here: Array, there: Array, reference: FeatureCache | None, size: Size) -> tuple[Array, Array]:
         """With its misfits. As the whole view becomes hopeless, it gives up the sky for the ground."""
-        if (whole := cv2.findHomography(here, there)[0]) is None:
+        if (whole := nearest(here, there)) is None:
             whole = self.to_reference.matrix
         misfits = lengths(project(whole, here) - there)
         if _worst(misfits) < _HOPELESS[0] or not (reference and reference.landmarks):
@@ -61,7 +68,7 @@ class Solution:
         detail = reference.landmarks.patches.points[reference.landmarks.boldness > _LEAST_BOLDNESS]
         seen = self.pose.warp(detail)
         inside = (np.abs(seen) < corners(size)[2]).all(1)
-        part = cv2.findHomography(seen[inside], detail[inside])[0] if inside.sum() > len(here) else None
+        part = nearest(seen[inside], detail[inside]) if inside.sum() > len(here) else None
         mixed = whole if part is None else whole + np.interp(_worst(misfits), _HOPELESS, (0, 1)) * (part - whole)
         return mixed, lengths(project(mixed, here) - there)
 
@@ -86,6 +93,6 @@ class Solution:
     def linear(self) -> tuple[Array, float]:
         """(8, 3, 3): how `homography` changes with each small motion; and the share of a shift that it misses."""
         bent, flat = self._jacobian[:, :, :8].reshape(-1, 8), flat_jacobian(self._points).reshape(-1, 8)
-        nearest = inverse(flat.T @ flat) @ flat.T @ bent
-        missed = np.square(bent - flat @ nearest)[:, :2].reshape(-1, 4).sum(1)
-        return (-nearest.T @ (MOTIONS @ self.homography).reshape(8, 9)).reshape(8, 3, 3), _worst(np.sqrt(missed))
+        mimicking = inverse(flat.T @ flat) @ flat.T @ bent
+        missed = np.square(bent - flat @ mimicking)[:, :2].reshape(-1, 4).sum(1)
+        return (-mimicking.T @ (MOTIONS @ self.homography).reshape(8, 9)).reshape(8, 3, 3), _worst(np.sqrt(missed))

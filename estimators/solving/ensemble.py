@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Size, quantile
 from framedrift.estimators.geometry.homography import (
     IDENTITY,
     corners,
@@ -17,6 +17,7 @@ from framedrift.estimators.geometry.homography import (
     in_units,
     inverse,
     lengths,
+    linear_rows,
     plausible,
     project,
     through,
@@ -36,8 +37,8 @@ Model = Callable[[Array, Array], "Array | None"]
 SWATCH_SIZE = SIDE_PX, SIDE_PX
 _CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
-HOPELESS_PX = 6
-"""The spread that the network gives its surest cells: about 1 for a hard match, and 7 to 12 for none."""
+_HOPELESS_PX = 6
+"""The spread that the network gives its surest cells: about 1 for a hard match, and mostly over this for none."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
 
@@ -68,11 +69,9 @@ def perturbed(picture: Array, options: EnsembleSettings, rng: np.random.Generato
 def _member_homography(cells: Array, seen: Array) -> Array:
     """Moving to fixed, from one member's (256, 3) output at the cells that are `seen`."""
     flow, spread = cells[:, :2].T * (2 / SIDE_PX), cells[:, 2] * (2 / SIDE_PX)
-    rows = np.zeros((2, len(_CELLS), 8))
-    rows[0, :, :3] = rows[1, :, 3:6] = np.c_[_CELLS, np.ones(len(_CELLS))]
-    rows[..., 6:] = -(_CELLS.T + flow)[..., None] * _CELLS
+    rows = linear_rows(_CELLS, _CELLS + flow.T)
     scales = [share * spread for share in _SCALES_PER_SPREAD]
-    solved = reweighted(rows.reshape(-1, 8), flow, (seen + 1e-6) / spread**3, scales, 1e-5 * np.eye(8))
+    solved = reweighted(rows, flow, (seen + 1e-6) / spread**3, scales, 1e-5 * np.eye(8))
     return IDENTITY + np.append(solved[0], 0).reshape(3, 3) if solved else IDENTITY
 
 
@@ -81,16 +80,21 @@ def _squeeze(size: Size) -> Array:
     return np.diag([max(size) / size[0], max(size) / size[1], 1])
 
 
-def propose(
-    model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings, most_spread_px: float = np.inf
-) -> Proposal | None:
+def hopeless(model: Model, anchor: Pyramid, frame: Pyramid) -> bool:
+    """Whether the original pair alone shows nothing in common. That spares a lost camera most of its batches."""
+    moving, fixed = (each.swatch.transpose(2, 0, 1)[None] / np.float32(255) for each in (frame, anchor))
+    output = model(np.ascontiguousarray(moving), np.ascontiguousarray(fixed))
+    return output is None or not quantile(output[..., 2], 0.1) < _HOPELESS_PX
+
+
+def propose(model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings) -> Proposal | None:
     """Each pass warps the frame by the estimate so far, and measures what is left."""
     rng, outline_px = np.random.default_rng(options.seed), corners_px(SWATCH_SIZE)
     anchor_to_frame, spread_px, moved_px = IDENTITY, 0.0, 0.0
     for _ in range(options.passes):
         moving = warped(frame.swatch, anchor_to_frame, SWATCH_SIZE)
         output = model(perturbed(moving, options, rng), perturbed(anchor.swatch, options, rng))
-        if output is None or not np.isfinite(output).all() or np.quantile(output[..., 2], 0.1) > most_spread_px:
+        if output is None or not np.isfinite(output).all():
             return None
         seen = np.abs(project(anchor_to_frame, _CELLS)).max(1) < 1
         members = (

@@ -46,6 +46,8 @@ _WEAK_SHARE = 0.12
 _PLAIN_SHARE = 0.5
 """Support from more tiles than this is no overlay."""
 _AT_REST_PX = 0.5
+_SPREADING, _NEARLY_ALL = 1.1, 0.9
+"""Support that has grown by this much in a round gets another, unless this share of the tiles agree already."""
 
 
 class LandmarkSupport(NamedTuple):
@@ -255,7 +257,8 @@ class Registrar(NamedTuple):
             support = self._tile_round(tiles, warp) if warp.plausible(tiles.size) else None
             if support is None or support.strength < needed * min(1, (1 + done) / 3):
                 return None
-            warp, spreading = support.fit.pose.warp, done < 5 and 0 < 1.1 * before < support.strength
+            warp, room = support.fit.pose.warp, support.inliers.sum() < _NEARLY_ALL * support.textured.sum()
+            spreading = room and done < 5 and 0 < _SPREADING * before < support.strength
             before = support.strength
             if support.fit.step_px < 0.8 and not spreading:
                 return self._without_overlays(support)

@@ -9,7 +9,7 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.solving import companies
+from framedrift.estimators.solving import companies, layers
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
 _SAME_PLACE_PX = 2.0
@@ -92,12 +92,19 @@ def better(registrar: Registrar, held: Registration, rival: Registration | None)
     return winner.doubted(apart) if min(scores) > _CLOSE_SECOND * max(scores) else winner
 
 
+def _from_phase_peak(registrar: Registrar, warp: RayWarp) -> float:
+    """How far a pose is, in units, from a peak of phase correlation so high that no other can be; else infinity."""
+    shift = registrar.frame.shift_from(registrar.anchor)
+    return (
+        math.dist(shift.units, warp(np.zeros((1, 2)))[0])
+        if shift and shift.response >= _DOMINANT_RESPONSE
+        else math.inf
+    )
+
+
 def phase_agrees(registrar: Registrar, warp: RayWarp) -> bool:
-    """Whether phase correlation peaks just at a pose, and so highly that no other can explain the pictures better."""
-    shift, view = registrar.frame.shift_from(registrar.anchor), registrar.frame.view
-    if shift is None or shift.response < _DOMINANT_RESPONSE:
-        return False
-    return math.dist(shift.units, warp(np.zeros((1, 2)))[0]) * px_per_unit(view.luma_size) < _AGREEING_PX
+    """Whether the whole picture is in that place, give or take what a crop in the wind draws the peak aside by."""
+    return _from_phase_peak(registrar, warp) * px_per_unit(size_of(registrar.frame.view.small)) < _SAME_PLACE_PX
 
 
 def beyond_question(registrar: Registrar, held: Registration) -> bool:
@@ -107,6 +114,8 @@ def beyond_question(registrar: Registrar, held: Registration) -> bool:
     """
     support = held.landmarks
     most = support and support.matched_ratio > _MOST_LANDMARKS and support.inlier_ratio > CLEAR_INLIER_RATIO
+    if most and layers.at_rest(held.pose.warp, view := registrar.frame.view):  # even a small move may be hidden
+        return _from_phase_peak(registrar, held.pose.warp) * px_per_unit(view.luma_size) < _AGREEING_PX
     return bool(most) and phase_agrees(registrar, held.pose.warp)
 
 

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from framedrift.daemon.sources.stream import Continuity, Throttle
@@ -46,7 +45,7 @@ def test_dusk_and_dawn_raise_no_event_once_the_night_is_known():
 def test_a_step_of_the_wall_clock_changes_nothing():
     start = datetime(2026, 1, 1, tzinfo=timezone.utc)
     assert (
-        events(replace(frame(second), time=start + timedelta(days=365 * (second % 3 - 1))) for second in range(12))
+        events(frame(second)._replace(time=start + timedelta(days=365 * (second % 3 - 1))) for second in range(12))
         == []
     )
 
