@@ -1,13 +1,17 @@
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from framedrift.daemon.simulator.rendering import SimulatedCamera
 from framedrift.estimators.geometry import homography as geometry
 from framedrift.estimators.geometry.lens import Lens
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.geometry.resampling import resampled
 from framedrift.estimators.matching import keypoints, phase
 from framedrift.estimators.matching.correspondences import Correspondences
 from framedrift.estimators.solving.fit import fit
@@ -114,3 +118,12 @@ def test_data_that_contradict_the_prior_prevail():
 def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, aside):
     moved = geometry.translation(aside, 0) @ geometry.rotation(pan, tilt, roll)
     assert geometry.overlap(moved, SIZE, SIZE) == pytest.approx(max(0, 1 - aside / 2), abs=2e-3)
+
+
+@given(st.floats(0, 150), st.sampled_from([0, 60, 140]), st.integers(97, 700), st.integers(97, 400))
+def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan, field_deg, width, height):
+    camera = SimulatedCamera((700, 400), 0, None, field_deg)
+    locate_px = partial(camera.at_rest, camera.turn(pan / 4, pan / 10, pan / 50))
+    drawn = resampled(np.indices((700, 400), np.float32).T.copy(), locate_px, (width, height), cv2.BORDER_CONSTANT)
+    truth = locate_px(np.indices((width, height)).T.reshape(-1, 2)).reshape(drawn.shape)
+    assert np.abs(drawn - truth)[((truth > 1) & (truth < (698, 398))).all(2)].max() < 0.1
