@@ -60,11 +60,12 @@ class OnnxModel:
 
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = options.inter_op_num_threads = 1
-            options.enable_cpu_mem_arena = False  # fallbacks are rare, so their memory goes back
+            # Fallbacks are rare, so memory counts for more than time. The defaults take 50 MB for a batch, not 15.
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
             options.log_severity_level = 4
-            weights = self.path.read_bytes()
-            chosen = providers(onnxruntime.get_available_providers(), self._cache, weights)
-            session = onnxruntime.InferenceSession(weights, options, providers=chosen)
+            chosen = providers(onnxruntime.get_available_providers(), self._cache, self.path.read_bytes())
+            session = onnxruntime.InferenceSession(self.path, options, providers=chosen)
             for batch in 1, self._batch if chosen[0][0] == _PREFERRED[0] else 2:  # TensorRT builds for the sizes seen
                 blank = np.zeros((batch, 3, SIDE_PX, SIDE_PX), np.float32)
                 if session.run(None, {"moving": blank, "fixed": blank})[0].shape != (batch, CELLS**2, 3):

@@ -11,9 +11,6 @@ from framedrift.estimators.mapping.anchors import Anchor, Map
 from framedrift.estimators.matching.feature_cache import FeatureCache
 from framedrift.estimators.settings import Settings
 
-_WARM_ANCHORS = 3
-"""Those that keep the large parts, which only searches use."""
-
 
 class AnchorFeatures:
     def __init__(self, settings: Settings) -> None:
@@ -31,7 +28,8 @@ class AnchorFeatures:
         for features in self._cached.values():
             features.shed()
 
-    def of(self, anchor: Anchor, map_: Map) -> FeatureCache:
+    def of(self, anchor: Anchor, map_: Map, warm: int) -> FeatureCache:
+        """The last few that were asked for stay `warm`: they keep the large parts, which only searches use."""
         evidence, settings = map_.sensor_evidence, self._settings
         if evidence is not self._evidence:
             if self._evidence is not None and np.any((evidence > 0.5) != (self._evidence > 0.5)):
@@ -49,11 +47,11 @@ class AnchorFeatures:
 
         features = self._cached.pop(key) if key in self._cached else FeatureCache(anchor.view, settings, ignored)
         self._cached[key] = features
-        if len(self._cached) > _WARM_ANCHORS:
-            views = {each.view: each.id for each in map_.anchors}
-            for view, tied in list(self._cached)[:-_WARM_ANCHORS]:
-                if view not in views:
+        if len(self._cached) > warm:
+            ids = {each.view: each.id for each in map_.anchors}
+            for view, tied in list(self._cached)[:-warm]:
+                if view not in ids:
                     del self._cached[view, tied]
-                elif views[view] != map_.active_id:
+                elif ids[view] != map_.active_id:
                     self._cached[view, tied].shed()
         return features

@@ -6,6 +6,7 @@ The gradient is squared as a complex number, so an edge whose contrast reverses 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -21,6 +22,7 @@ from framedrift.estimators.matching.correspondences import Correspondences, whit
 GATE_PX = 1.5
 """A tile agrees with a pose if its peak is within this."""
 _TILE_COUNT = 100
+_BATCH_PIXELS = 120_000
 _CONFINED_SHARE = 0.25
 """When masks leave less of the picture than this, all the tiles go there."""
 _REACH_PX = 10
@@ -81,31 +83,38 @@ class Tiles:
         self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
         taper = np.sqrt(np.hanning(side + 2)[1:-1])
         self._window = np.repeat(np.outer(taper, taper)[..., None], 2, 2).astype(np.float32)
-        spectra, self._energies = self._transform(field)
-        self._conjugates = np.conjugate(spectra, out=spectra)
+        spectra, energies = zip(*self._spectra(field), strict=True)
+        self._conjugates, self._energies = [np.conjugate(each, out=each) for each in spectra], np.concatenate(energies)
         lags = np.arange(-_REACH_PX, _REACH_PX + 1)
         self._to_lags = np.exp(2j * np.pi * np.outer(np.arange(side), lags) / side).astype(np.complex64) / side
 
-    def _transform(self, field: Array) -> tuple[Array, Array]:
+    def _spectra(self, field: Array) -> Iterator[tuple[Array, Array]]:
+        """Those of the tiles, with their energies: some at a time, to spare memory."""
         side, rim = self.side, self.side // 4
         padded = cv2.copyMakeBorder(field, rim, side, rim, side, cv2.BORDER_CONSTANT)
-        spectra, energies = np.empty((len(self._origins), side, side, 2), np.float32), []
-        for spectrum, (x, y) in zip(spectra, self._origins.tolist(), strict=True):
-            tile = padded[y : y + side, x : x + side] * self._window
-            energies.append(cv2.norm(tile))
-            cv2.dft(tile, spectrum)
-        return spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)
+        for origins in np.array_split(self._origins, math.ceil(len(self._origins) * side**2 / _BATCH_PIXELS)):
+            spectra, energies = np.empty((len(origins), side, side, 2), np.float32), []
+            for spectrum, (x, y) in zip(spectra, origins.tolist(), strict=True):
+                tile = padded[y : y + side, x : x + side] * self._window
+                energies.append(cv2.norm(tile))
+                cv2.dft(tile, spectrum)
+            yield spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)
 
-    def correlate(self, field: Array) -> Surfaces:
-        spectra, energies = self._transform(field)
-        spectra *= self._conjugates
+    def _surfaces(self, spectra: Array, conjugates: Array) -> Array:
+        spectra *= conjugates
         # Damping the few strongest frequencies keeps one long edge from drowning the rest of its tile.
         magnitudes = np.abs(spectra)
         level = 10 * magnitudes.mean(axis=(1, 2), keepdims=True) + 1e-9
         magnitudes += level
         spectra *= np.divide(level, magnitudes, out=magnitudes)
         half = (spectra.reshape(-1, self.side) @ self._to_lags).reshape(len(spectra), self.side, -1)
-        surfaces = (self._to_lags.T @ half).real / (energies * self._energies + 1e-6)[:, None, None]
+        return np.asarray((self._to_lags.T @ half).real)
+
+    def correlate(self, field: Array) -> Surfaces:
+        batches = zip(self._spectra(field), self._conjugates, strict=True)
+        found = [(self._surfaces(spectra, conjugates), energies) for (spectra, energies), conjugates in batches]
+        surfaces, energies = map(np.concatenate, zip(*found, strict=True))
+        surfaces /= (energies * self._energies + 1e-6)[:, None, None]
         sizes = np.sort(np.abs(surfaces[:, ::2, ::2]).reshape(len(surfaces), -1))
         chance = np.maximum(1.48 * sizes[:, sizes.shape[1] // 2], 0.9 / self.side)
         textured = np.minimum(energies, self._energies) > self.side / 100

@@ -118,7 +118,7 @@ def conclude(job: Job, track: Track, measured: Measurement, fresh: tuple[str, ..
     job.map = job.map.updated(_learnt(job, track, measured))
     if measured.anchor.tied and not track.audit.bend:
         job.map = job.map._replace(last_warp=measured.pose.warp)
-    reference = job.features.of(job.map.reference, job.map)
+    reference = job.features_of(job.map.reference)
     solution = Solution(measured.pose, job.view.size, _parallax(track, measured), reference)
     sizes = grading.Sizes(job.size, job.view.size, reference.view.size)
     grader = grading.Grader(solution, _diagnostics(job, measured, track.audit, fresh), sizes, job.settings)

@@ -86,7 +86,7 @@ def has_slipped(job: Job, track: Track, found: Registration) -> bool:
 
 def _by_phase(job: Job, track: Track, anchor: Anchor, found: Registration | None) -> RayWarp | None:
     """Where phase correlation puts the anchor, if that is clear, and is not where it has been looked for."""
-    shift = job.frame.shift_from(job.features.of(anchor, job.map))
+    shift = job.frame.shift_from(job.features_of(anchor))
     if shift is None or shift.response < job.settings.thresholds.phase_response:
         return None
     guess = track.pose.warp.turned(shift.units - track.pose.warp(_MIDDLE)[0])

@@ -99,7 +99,7 @@ def _with_best_anchor(
         if job.intact and not audit.dirty_lens:
             measurements = _tighten(job, measurements)
         chosen = _chosen(job, measurements := [each for each in measurements if each.anchor.tied])
-    relit = audit.light_change or (before and job.features.of(before, job.map).infrared != job.frame.infrared)
+    relit = audit.light_change or (before and job.features_of(before).infrared != job.frame.infrared)
     job.activate(chosen.anchor, job.policy.outgrown(found) or ("light" if relit else "better_match"))
     if chosen.anchor.id != found.anchor.id:
         track, audit = _track_for(job, track, chosen), audits.audit(job.registrar(chosen.anchor), chosen)

@@ -26,6 +26,9 @@ from framedrift.estimators.solving.registration import Registrar, Registration
 from framedrift.estimators.tracking.estimate import AnchorChange
 from framedrift.estimators.tracking.pacing import TokenBuckets
 
+_WARM_ANCHORS = 3
+"""Every single picture is searched for in about this many. On video, searches are too rare to keep them ready."""
+
 
 @dataclass
 class Job:
@@ -74,8 +77,11 @@ class Job:
         anchor = self.map.anchor(anchor_id)
         return anchor if anchor and self.continuous and same_aspect(self.view.size, anchor.view.size) else None
 
+    def features_of(self, anchor: Anchor) -> FeatureCache:
+        return self.features.of(anchor, self.map, 1 if self.continuous else _WARM_ANCHORS)
+
     def registrar(self, anchor: Anchor) -> Registrar:
-        return Registrar(self.features.of(anchor, self.map), self.frame, anchor.variances, self.prior)
+        return Registrar(self.features_of(anchor), self.frame, anchor.variances, self.prior)
 
     def measurement(self, anchor: Anchor, registration: Registration) -> Measurement:
         return Measurement.of(anchor, registration, self.settings.tracking.lens_misfit)
@@ -100,7 +106,7 @@ class Job:
         anchor = Anchor(self.map.next_id, view.detached(), reason, tie, error, variances)
         self.map = self.map.added(anchor, self.settings.anchors.max_count)
         if view is self.view:
-            self.features.of(anchor, self.map).inherit(self.frame)
+            self.features_of(anchor).inherit(self.frame)
         self.changes.append(AnchorChange("added", anchor.id, reason))
         return anchor
 
