@@ -1,6 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell sh deploy/python.sh),$(error no Python to use))
 VENV := .venv
-PIP := $(VENV)/bin/pip install --quiet --constraint requirements.lock
+INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV) --constraint requirements.lock
 RUN := $(VENV)/bin/python
 
 .PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm test-systemd
@@ -64,20 +64,21 @@ test-systemd: $(VENV)/.dev tools  ## As root: the installed service under system
 	@sh deploy/need.sh debootstrap systemd-container
 	$(RUN) -m pytest tests/deploy/booted.py
 
-$(VENV)/bin/pip:
+$(VENV)/bin/uv:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh deploy/need.sh python3-venv
 	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --constraint requirements.lock uv
 
-$(VENV)/.demo: pyproject.toml requirements.lock | $(VENV)/bin/pip
-	$(PIP) -e ".[demo]"
+$(VENV)/.demo: pyproject.toml requirements.lock | $(VENV)/bin/uv
+	$(INSTALL) -e ".[demo]"
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml requirements.lock | $(VENV)/bin/pip
+$(VENV)/.dev: pyproject.toml requirements.lock | $(VENV)/bin/uv
 	@sh deploy/need.sh gcc pkg-config libsystemd-dev python3-dev
-	$(PIP) -e ".[demo,dev,systemd,train]"
+	$(INSTALL) -e ".[demo,dev,systemd,train]"
 	@touch $@
 
 # Without its own dependencies, one of which is a second OpenCV.
 $(VENV)/.peers: $(VENV)/.dev
-	$(VENV)/bin/pip install --quiet --no-deps stabilo kornia kornia-rs tqdm
+	$(INSTALL) --no-deps stabilo kornia kornia-rs tqdm
 	@touch $@

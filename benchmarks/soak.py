@@ -79,7 +79,7 @@ class Days:
         return cv2.add(luma, self._grain[self._rng.permutation(len(luma))])
 
     def frames(self, link: Link) -> Iterator[Frame]:
-        shown, luma, swatch = "", np.empty(0), np.empty(0)
+        shown, luma, swatch = "", np.empty((0, 0, 0)), np.empty((0, 0, 0))
         while True:
             self._index += 1
             hour = self._index * 24 // _DAY % 24

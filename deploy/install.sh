@@ -19,7 +19,7 @@ build_environment() {
     fresh=$(mktemp -d "$home/env-XXXXXX")
     trap 'rm -rf "$fresh"' EXIT
     chmod 755 "$fresh"
-    "${PYTHON:-python3}" -m venv "$fresh"
+    "$PYTHON" -m venv "$fresh"
     "$fresh/bin/pip" install --quiet --upgrade pip
     if [ -n "${GPU_WHEEL:-}" ]; then
         rm -rf "$home/gpu.new" && mkdir "$home/gpu.new" && cp "$GPU_WHEEL" "$home/gpu.new/"
@@ -50,7 +50,8 @@ build_environment() {
 }
 
 install_all() {
-    "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+    PYTHON=${PYTHON:-$(sh deploy/python.sh)}
+    "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
         fail "Python 3.10 or later is needed; name one with PYTHON="
     if [ -z "$DESTDIR" ]; then
         sh deploy/need.sh python3-venv python3-dev gcc pkg-config libsystemd-dev

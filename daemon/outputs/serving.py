@@ -18,6 +18,8 @@ from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.logs import log
 
 _MAX_CLIENTS = 16
+_TCP_NOTSENT_LOWAT = 25
+"""Linux's number. A Python that was built for old systems, as uv's are, has no name for it."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(reply.body)
             return
         # With a small buffer, a slow client misses frames rather than being sent old ones.
-        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 1 << 14)
+        self.connection.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, 1 << 14)
         with closing(reply.body) as parts:
             for part in parts:
                 self.wfile.write(part)

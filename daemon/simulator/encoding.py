@@ -22,8 +22,7 @@ def encode(
         "g": str(2 * fps),
         "bf": "0",
         "slices": "2",
-        "x265-params": "log-level=0:bframes=0:open-gop=0",
-    }
+    } | ({"x265-params": "log-level=0:bframes=0:open-gop=0"} if codec == "libx265" else {})
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, options)
         assert isinstance(stream, av.VideoStream)

@@ -85,7 +85,7 @@ class Decoder:
 
     def _another(self, name: str, options: dict[str, str]) -> av.VideoCodecContext:
         context = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
-        context.extradata, context.options, context.thread_count = self._given.extradata, options, 1
+        context.extradata, context.options, context.thread_count = self._given.extradata, {**options}, 1
         context.width, context.height = self._given.width, self._given.height
         context.open()
         return context

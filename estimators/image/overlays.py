@@ -97,11 +97,11 @@ def _outlines(view: Pyramid) -> Array:
     least = cv2.min(cv2.min(blue, green), red)
     chroma = cv2.max(cv2.max(blue, green), red) - least
     unit = max(1.0, picture.shape[1] / 640)
-    strokes, found = np.zeros((2, *least.shape), np.uint8)
+    strokes, found = np.zeros(least.shape, bool), np.zeros_like(least)
     for plane, level, contrast in (chroma, 100, 50), (least, 225, 40):
         if np.count_nonzero(strong := plane > level) > _LEAST_OUTLINE * picture.shape[1] / 3:
             strokes |= strong & (cv2.morphologyEx(plane, cv2.MORPH_TOPHAT, _box(5 * unit, 5 * unit)) > contrast)
-    for outline in cv2.findContours(strokes, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
+    for outline in cv2.findContours(strokes.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
         length = cv2.arcLength(outline, True) if len(outline) > 1 else 0
         if length > _LEAST_OUTLINE * picture.shape[1] and len(cv2.approxPolyDP(outline, 3 * unit, True)) < length / (
             25 * unit

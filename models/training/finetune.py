@@ -48,7 +48,7 @@ class Outcome:
 def _batch(rng: Generator, pictures: Sequence[Array], same_frame: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """Moving and fixed patches, and the warp that was added between them."""
     rows = []
-    for first, second in rng.integers(len(pictures), size=(_BATCH, 2)):
+    for first, second in rng.integers(len(pictures), size=(_BATCH, 2)).tolist():
         place, move = translation(*rng.uniform(12, FRAME_PX - cells.SIDE_PX - 12, 2)), random_move(rng)
         patches = cut(pictures[first if same_frame else second], place @ move), cut(pictures[first], place)
         rows.append((*(expose(rng, patch).transpose(2, 0, 1) for patch in patches), move.astype(np.float32)))

@@ -97,5 +97,5 @@ def make_pair(rng: Generator, picture: Array) -> tuple[Array, Array, Array]:
 
 def make_batch(rng: Generator, pictures: Sequence[Array], count: int) -> list[Array]:
     """`make_pair`'s three values, stacked."""
-    pairs = [make_pair(rng, pictures[index]) for index in rng.integers(len(pictures), size=count)]
+    pairs = [make_pair(rng, pictures[index]) for index in rng.integers(len(pictures), size=count).tolist()]
     return [np.stack(part) for part in zip(*pairs, strict=True)]
