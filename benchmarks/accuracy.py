@@ -36,15 +36,11 @@ def drifted(source: Path, seed: int) -> Clip:
     for index, frame in enumerate(footage):
         if frame.view:
             t, (width, height) = index / (footage.count or 1000), frame.view.luma_size
-            size, reach = (
-                (round(width * (1 - 2 * _INSET)), round(height * (1 - 2 * _INSET))),
-                0.04 * t + 0.015 * (t > 0.6),
-            )
+            size = (round(width * (1 - 2 * _INSET)), round(height * (1 - 2 * _INSET)))
+            reach = 0.04 * t + 0.015 * (t > 0.6)
             pose = in_pixels(rotation(reach * math.cos(heading), reach * math.sin(heading), 0.7 * t), size, size)
-            placement, flags = (
-                translation(round(_INSET * width), round(_INSET * height)) @ pose,
-                cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
-            )
+            placement = translation(round(_INSET * width), round(_INSET * height)) @ pose
+            flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
             picture = cv2.warpPerspective(frame.view.colour((width, height)), placement, size, flags=flags)
             yield frame._replace(view=Pyramid.of(picture), encoded=None), Truth(pose)
 

@@ -38,11 +38,9 @@ def protocol(files: Sequence[tuple[Path, Path]], count: int, seed: int) -> list[
         a, b = (
             cv2.resize(np.asarray(cv2.imread(str(path))), (320, 240), interpolation=cv2.INTER_AREA) for path in paths
         )
-        x, y, b_to_a = (
-            rng.integers(32, 161),
-            rng.integers(32, 81),
-            through(outline, outline + rng.uniform(-32, 32, (4, 2))),
-        )
+        x = rng.integers(32, 161)
+        y = rng.integers(32, 81)
+        b_to_a = through(outline, outline + rng.uniform(-32, 32, (4, 2)))
         moved = cv2.warpPerspective(
             b, translation(int(x), int(y)) @ b_to_a, SWATCH_SIZE, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )
@@ -121,10 +119,8 @@ def rescues(worlds: Sequence[Array | None], count: int, network: OnnxModel, seed
 def main(
     photographs: Path, infrared: Path | None, worlds: Path | None, table_pairs: int, count: int, seed: int
 ) -> None:
-    network, sets = (
-        OnnxModel(),
-        {"colour": protocol([(path, path) for path in sorted(photographs.glob("*.jpg"))], count, seed)},
-    )
+    network = OnnxModel()
+    sets = {"colour": protocol([(path, path) for path in sorted(photographs.glob("*.jpg"))], count, seed)}
     if infrared:
         files = [
             (path, path.with_name(path.name.replace("_rgb", "_nir"))) for path in sorted(infrared.glob("*_rgb.jpg"))

@@ -128,12 +128,10 @@ class Recipe(Peer):
     """The published three signals and their rule, at full size, with grey differences for the static mask."""
 
     def start(self, grey: Array, to_reference: Array = IDENTITY) -> None:
-        self._orb, self._anchor, self._previous, self._to_reference = (
-            cv2.ORB.create(1200, 1.2),
-            grey.copy(),
-            grey.copy(),
-            to_reference,
-        )
+        self._orb = cv2.ORB.create(1200, 1.2)
+        self._anchor = grey.copy()
+        self._previous = grey.copy()
+        self._to_reference = to_reference
         self._keypoints, self._motion = self._orb.detectAndCompute(grey, None), np.zeros(grey.shape, np.float32)
         self._window = cv2.createHanningWindow(size_of(grey), cv2.CV_32F)
 

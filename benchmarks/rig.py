@@ -173,11 +173,9 @@ class Daemon(Part):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.web_port, self.site_file, self.state = (
-            spare_port(),
-            folder / f"site-{self.port}.yaml",
-            folder / f"state-{self.port}",
-        )
+        self.web_port = spare_port()
+        self.site_file = folder / f"site-{self.port}.yaml"
+        self.state = folder / f"state-{self.port}"
         self.page = f"http://127.0.0.1:{self.web_port}"
         self.site: dict[str, Any] = {
             "site": "farm", "camera": "one", "state_dir": str(self.state), "mqtt": None,

@@ -292,20 +292,16 @@ class Bench:
             took = _child(*arguments)
             yield Row(name, took.processor_s, None, f"s, {took.peak_mb:.0f} MB")
         many.unlink()
-        tracker, pictures = (
-            framedrift.Tracker(),
-            (frame.view.colour(FULL_HD) for frame in open_footage(short) if frame.view),
-        )
+        tracker = framedrift.Tracker()
+        pictures = (frame.view.colour(FULL_HD) for frame in open_footage(short) if frame.view)
         times = [
             _cpu_ms(partial(tracker.update, picture, index / 25)) for index, picture in enumerate(islice(pictures, 100))
         ]
         yield Row("`Tracker.update` on a steady 1080p BGR array", float(np.median(times)))
 
     def board(self) -> Iterator[Row]:
-        decoding_ms, tracking_ms = (
-            40 * self._decoding_s(str(self.live_clip(20))),
-            frame_ms([self.ours()], open_footage(self.live_clip(20))).mean(),
-        )
+        decoding_ms = 40 * self._decoding_s(str(self.live_clip(20)))
+        tracking_ms = frame_ms([self.ours()], open_footage(self.live_clip(20))).mean()
         yield Row("1080p on one core of this board", 1000 / (decoding_ms + tracking_ms), None, "frames a second")
 
 

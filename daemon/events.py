@@ -130,10 +130,8 @@ class EventDetector:
         moved_px = max(map(math.dist, here_px, self._mark[1]))
         limit_px = site.tracking.drift_limit_px
         over = moved_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
-        mark_px, off_mark = (
-            max(OFF_MARK_PX, estimate.warp_error_px or 0),
-            bool(self.standing and self.standing.off_mark),
-        )
+        mark_px = max(OFF_MARK_PX, estimate.warp_error_px or 0)
+        off_mark = bool(self.standing and self.standing.off_mark)
         self.standing = Standing(moved_px, moved_px > mark_px * (0.5 if off_mark else 1), over)
         if self._over.flips(over, clock_s, site.events.settle_s) and over:
             yield "DRIFT_LIMIT", {"drift_px": round(moved_px, 2), "limit_px": limit_px}

@@ -63,11 +63,9 @@ class Service:
             (signal.SIGHUP, self._ask_reload),
         ):
             signal.signal(number, handler)
-        folder, self._systemd, trimmer = (
-            site.state_folder,
-            SystemdNotifier(lambda: self.pipeline.state()),
-            HeapTrimmer(),
-        )
+        folder = site.state_folder
+        self._systemd = SystemdNotifier(lambda: self.pipeline.state())
+        trimmer = HeapTrimmer()
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
             store = Store(folder)

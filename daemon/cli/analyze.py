@@ -166,10 +166,8 @@ def _video(path: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> 
 def analyze(options: Options) -> None:
     options.check()
     site = options.site()
-    footage, summary = (
-        footage_for(options.source, site, exact=bool(options.rectified)),
-        Summary(site.tracking.tolerance_px),
-    )
+    footage = footage_for(options.source, site, exact=bool(options.rectified))
+    summary = Summary(site.tracking.tolerance_px)
     with footage_camera(site, options.state) as camera, ExitStack() as stack:
         if options.stats and not camera.zones:
             raise UserError("--stats needs zones: name them under `zones` in a file, and give that with --config")

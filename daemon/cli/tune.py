@@ -121,10 +121,8 @@ def _ideas(footage: Footage, settings: Site, base: Trial) -> Iterator[tuple[str,
     if found := _outlines(burnt_in > 0.5, 0.001):
         yield "these look like captions", {"masks": {"sensor": masks["sensor"] + found}}
     for name in ("phase_response", "inlier_ratio", "flow_consistency", "coverage"):
-        values, present = (
-            [value for each in base.right if (value := each.signals.get(name)) is not None],
-            getattr(settings.thresholds, name),
-        )
+        values = [value for each in base.right if (value := each.signals.get(name)) is not None]
+        present = getattr(settings.thresholds, name)
         if values and (lowest := 0.9 * float(np.quantile(values, 0.05))) < 0.9 * present:
             yield (
                 f"{name} is often low here on frames that are right",

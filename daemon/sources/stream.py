@@ -128,11 +128,9 @@ class Stream:
 
     def _decoded(self, container: av.container.InputContainer, link: Link) -> Iterator[Frame]:
         stream = container.streams.video[0]
-        decoder, continuity, tick_s = (
-            Decoder(stream, link.exact, self._options.decoder),
-            Continuity(),
-            float(stream.time_base or 0),
-        )
+        decoder = Decoder(stream, link.exact, self._options.decoder)
+        continuity = Continuity()
+        tick_s = float(stream.time_base or 0)
         in_sequence, sound_at_s, stamps, camera_clock = False, time.monotonic(), StampCheck(), CameraClock(tick_s)
         for packet in (
             _rejoined(container.demux(stream)) if stream.codec_context.name == "h264" else container.demux(stream)

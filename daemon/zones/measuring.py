@@ -116,11 +116,9 @@ class ZoneMeter:
     """The zone fields of one camera's results."""
 
     def __init__(self, zones: list[Zone], size: Size, site: Site) -> None:
-        self._regions, self._size, self._interval_s = (
-            [_Region(zone) for zone in zones],
-            size,
-            site.zones.stats_interval_s,
-        )
+        self._regions = [_Region(zone) for zone in zones]
+        self._size = size
+        self._interval_s = site.zones.stats_interval_s
         self._masked = [subdivided(np.array(outline) * size - 0.5, _LONGEST_SIDE_PX) for outline in site.masks.scene]
         self._names, self._carried_px = [zone.name for zone in zones], np.array([zone.carried_px for zone in zones])
         self._vertices = np.concatenate([np.empty((0, 2)), *(zone.vertices for zone in zones)])
@@ -150,10 +148,8 @@ class ZoneMeter:
             self._checked, self._in_view = (frame.clock_s, here), self._shares(warp, shown)
             if stats_due:
                 picture = frame.view.colour(frame.view.luma_size)
-                stats, self._measured_at_s = (
-                    self._stats(picture, warp, shown, "infrared" in estimate.flags),
-                    frame.clock_s,
-                )
+                stats = self._stats(picture, warp, shown, "infrared" in estimate.flags)
+                self._measured_at_s = frame.clock_s
         errors_px = np.maximum.reduceat(estimate.error_at(self._vertices), self._starts[:-1])
         rounded, starts = here.round(2).tolist(), self._starts
         return {

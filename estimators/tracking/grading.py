@@ -77,16 +77,12 @@ class Grader:
     """Spells out a solution as an estimate, and likewise the frames that have moved only a little from it."""
 
     def __init__(self, solution: Solution, found: Diagnostics, sizes: Sizes, settings: Settings) -> None:
-        self._solution, self._found, self._sizes, self._tolerance_px = (
-            solution,
-            found,
-            sizes,
-            settings.tracking.tolerance_px,
-        )
-        self._grade, self._scale_px = (
-            _grade(found.signals, found.flags, settings.thresholds),
-            px_per_unit(sizes.reference),
-        )
+        self._solution = solution
+        self._found = found
+        self._sizes = sizes
+        self._tolerance_px = settings.tracking.tolerance_px
+        self._grade = _grade(found.signals, found.flags, settings.thresholds)
+        self._scale_px = px_per_unit(sizes.reference)
         warp, lens = solution.to_reference, solution.to_reference.lens
         self._sensors = (
             Sensor.of(sizes.frame, sizes.measured_as, lens, warp.source_zoom),
@@ -99,11 +95,9 @@ class Grader:
 
     def _spelt_out(self, in_units: Array, of_rays: Array) -> Array:
         """(..., 4, 3, 3): `H`, the same to the anchor and in units, and the warp's matrix. All are linear."""
-        sizes, to_anchor, centring = (
-            self._sizes,
-            self._found.reference_to_anchor_px,
-            self._solution.pose.warp.lens.to_centred(),
-        )
+        sizes = self._sizes
+        to_anchor = self._found.reference_to_anchor_px
+        centring = self._solution.pose.warp.lens.to_centred()
         in_pixels = to_pixels(sizes.reference) @ in_units @ _to_units(sizes.frame, sizes.measured_as)
         from_anchor = in_pixels if to_anchor is None else to_anchor @ in_pixels
         return np.stack([in_pixels, from_anchor, in_units, centring @ of_rays @ inverse(centring)], -3)

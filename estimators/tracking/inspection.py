@@ -86,11 +86,9 @@ def _with_best_anchor(
     job: Job, track: Track, found: Measurement, also: list[Measurement]
 ) -> tuple[Track, Measurement, list[Measurement]]:
     """Meet the other anchors, and go on with the best. The track has that one's audit, but for the keypoints."""
-    audit, before, measurements = (
-        audits.audit(job.registrar(found.anchor), found),
-        job.map.anchor(job.map.active_id),
-        [found],
-    )
+    audit = audits.audit(job.registrar(found.anchor), found)
+    before = job.map.anchor(job.map.active_id)
+    measurements = [found]
     if audit.bend:  # bent rows teach nothing
         chosen = following.bent(job, found.anchor, found.registration, audit.bend)
     else:

@@ -97,10 +97,8 @@ class Job:
         count = self.settings.landmarks.count
         variances = landmarks.first_variances(view.size, count)
         if parent:
-            size, places = (
-                parent.anchor.view.size,
-                parent.registration.pose.warp.inverse()(landmarks.cell_centres(view.size, count)),
-            )
+            size = parent.anchor.view.size
+            places = parent.registration.pose.warp.inverse()(landmarks.cell_centres(view.size, count))
             inherited = (self.map.anchor(parent.anchor.id) or parent.anchor).variances
             variances = np.maximum(variances, inherited[landmarks.cell_of(places, size, landmarks.grid(size, count))])
         anchor = Anchor(self.map.next_id, view.detached(), reason, tie, error, variances)

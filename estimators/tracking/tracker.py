@@ -73,10 +73,8 @@ class TrackingLoop:
         return Snapshot(state, self._regridded(map_), {}, network_runs=self.snapshot.network_runs)
 
     def job(self, view: Pyramid, clock_s: float, map_: Map, *, intact: bool = True) -> Job:
-        buckets, elapsed_s = (
-            pacing.TokenBuckets(self._rates, self.snapshot.buckets, clock_s),
-            clock_s - self.snapshot.clock_s,
-        )
+        buckets = pacing.TokenBuckets(self._rates, self.snapshot.buckets, clock_s)
+        elapsed_s = clock_s - self.snapshot.clock_s
         return Job(
             self._settings,
             self._features,
