@@ -59,6 +59,11 @@ def corners(size: Size) -> Array:
     return project(to_units(size), corners_px(size))
 
 
+def inner_corners(size: Size) -> Array:
+    """Four points that stand for the whole picture, and that even a fisheye sees."""
+    return 0.7 * corners(size)
+
+
 def inverse(homography: Array) -> Array:
     return cv2.invert(homography)[1]
 

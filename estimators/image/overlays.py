@@ -13,7 +13,7 @@ BAND = 0.16
 """Captions keep to this share of the height, at the top and the bottom."""
 LEAST_CAPTIONED_PX = 300
 _NEAR_BORDER = 0.6
-EVIDENCE_SIZE = (80, 60)
+EVIDENCE_SIZE, _LIKELY = (80, 60), 0.5
 _STROKE_LEVELS, _SAME_LEVELS = 40, 14
 """How far a stroke stands out, and how far a codec and thin edges let its grey level stray."""
 _LEAST_OUTLINE = 0.3
@@ -153,8 +153,13 @@ def stayed_put(evidence: Array, anchor_field: Array, frame_field: Array, aligned
     return np.asarray(np.clip(evidence + 0.6 * fixed - 0.3 * moving, 0, 1), np.float32)
 
 
+def changed_share(evidence: Array, other: Array) -> float:
+    """Of the picture, that one takes to be on the sensor and the other does not."""
+    return float(np.mean((evidence > _LIKELY) != (other > _LIKELY)))
+
+
 def evidence_mask(evidence: Array, size: Size) -> Array:
-    grown = cv2.dilate((evidence > 0.5).view(np.uint8) * np.uint8(255), _box(3, 3))
+    grown = cv2.dilate((evidence > _LIKELY).view(np.uint8) * np.uint8(255), _box(3, 3))
     return cv2.resize(grown, size, interpolation=cv2.INTER_NEAREST)
 
 

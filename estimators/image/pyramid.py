@@ -128,7 +128,7 @@ class Pyramid:
         sampled = cv2.resize(
             self.luma, (4 * _DESCRIPTOR_SIZE[0], 4 * _DESCRIPTOR_SIZE[1]), interpolation=cv2.INTER_NEAREST
         )
-        means = cv2.resize(sampled, _DESCRIPTOR_SIZE, interpolation=cv2.INTER_AREA).ravel().astype(np.float32)
+        means = cv2.resize(sampled, _DESCRIPTOR_SIZE, interpolation=cv2.INTER_AREA).ravel().astype(float)
         # The last entry makes two pictures of nothing but grain look alike.
         looks = np.append(means - means.mean(), _FLAT_LEVELS * math.sqrt(len(means)))
         return np.asarray(looks / np.linalg.norm(looks))

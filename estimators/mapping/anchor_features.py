@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from framedrift.estimators.arrays import Array, Size
-from framedrift.estimators.image import masks
+from framedrift.estimators.image import masks, overlays
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Map
 from framedrift.estimators.matching.feature_cache import FeatureCache
@@ -32,7 +30,7 @@ class AnchorFeatures:
         """The last few that were asked for stay `warm`: they keep the large parts, which only searches use."""
         evidence, settings = map_.sensor_evidence, self._settings
         if evidence is not self._evidence:
-            if self._evidence is not None and np.any((evidence > 0.5) != (self._evidence > 0.5)):
+            if self._evidence is not None and overlays.changed_share(evidence, self._evidence):
                 self._cached.clear()
             self._evidence = evidence
         key, reference_size = (anchor.view, anchor.tied), map_.reference.view.size

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import corners, inverse, same_aspect
+from framedrift.estimators.geometry.homography import inner_corners, inverse, same_aspect
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays
@@ -137,7 +137,7 @@ def _mixed(old: Pose, new: Pose) -> Pose:
 
 def _most_redundant(tied: list[Anchor], protected_ids: set[int]) -> Anchor:
     """Of the two that are most alike in look and aim, the less sure. Rare sights, such as snow, stay."""
-    places = {anchor.id: anchor.tie.warp(0.7 * corners(tied[0].view.size)) for anchor in tied}
+    places = {anchor.id: anchor.tie.warp(inner_corners(tied[0].view.size)) for anchor in tied}
 
     def redundancy(anchor: Anchor) -> float:
         return max(

@@ -14,15 +14,21 @@ from framedrift.estimators.image import light, quality
 from framedrift.estimators.mapping.anchors import Measurement
 from framedrift.estimators.matching import keypoints
 from framedrift.estimators.solving import layers, rivals
-from framedrift.estimators.solving.registration import Registrar, Registration
+from framedrift.estimators.solving.registration import LEAST_FIRMNESS, Registrar, Registration
 
 _DOUBT_PER_MOVE = 1.5
 """The move is known roughly, and is larger at the corners."""
 _SAME_GAIN = 0.75, 1.33
 SOUND_INLIER_RATIO = 0.8
 """With this many landmarks in place, the lens is clean and the rows are straight."""
-_HIDDEN_SHARE = 0.55
-"""Of the usual inliers. With fewer, in the same light, something is in the way."""
+_HIDDEN_SHARE, _SAME_LOOK = 0.55, 0.1
+"""With fewer than this share of the usual inliers, and less mismatch in those left, something is in the way."""
+_LEAST_MATCHED_SHARE = 0.1
+"""Of the anchor's keypoints. Fewer match by chance, and say nothing."""
+_CALM_VARIANCE, _CALMEST_SHARE = 0.05, 0.3
+"""Rows are judged at landmarks that are this calm, or among the calmest, so that wind does not pass for vibration."""
+_BEND_SIZE = 1920, 1080
+"""The picture in which `quality.bend_px` is given."""
 
 
 class Audit(NamedTuple):
@@ -60,22 +66,11 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     )
     warp, flawed = measured.registration.pose.warp, ratio < SOUND_INLIER_RATIO
     dirty_lens, bend = _flaws(registrar, warp) if flawed else (False, 0.0)
-    hidden = bool(
-        support and same_gain and support.mismatch < 0.1 and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
-    )
+    same_look = support is not None and same_gain and support.mismatch < _SAME_LOOK
+    hidden = same_look and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
     shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * layers.moved_behind(anchor.view, frame.view, warp)
-    return Audit(
-        shift.response if shift else None,
-        None,
-        photometric,
-        relit,
-        frame.infrared,
-        dirty_lens,
-        bend,
-        hidden,
-        ratio,
-        doubt,
-    )
+    response = shift.response if shift else None
+    return Audit(response, None, photometric, relit, frame.infrared, dirty_lens, bend, hidden, ratio, doubt)
 
 
 def with_keypoints(found: Audit, registrar: Registrar, registration: Registration) -> Audit:
@@ -94,9 +89,9 @@ def with_keypoints(found: Audit, registrar: Registrar, registration: Registratio
         feature_ratio=float(inliers.sum() / max(1, len(offered))),
         feature_span=span(both, np.arange(len(both)) < inliers.sum(), np.ones(len(both), bool)),
     )
-    if len(inliers) < max(options.min_matches, 0.1 * len(offered)):
+    if len(inliers) < max(options.min_matches, _LEAST_MATCHED_SHARE * len(offered)):
         return found
-    firmness = registrar.firmness_at(matches.anchor) - 0.049
+    firmness = registrar.firmness_at(matches.anchor) - 0.98 * LEAST_FIRMNESS  # here a crop has all but no say
     if firmness.sum() < options.min_matches / 2 * registrar.firmness_at(offered).max() / 2:
         return found  # nearly all that matched is crop
     ratio = float(firmness.dot(inliers) / firmness.sum())
@@ -119,7 +114,7 @@ def row_bend(registrar: Registrar, warp: RayWarp) -> float:
     if (landmarks := registrar.anchor.landmarks) is None:
         return 0.0
     points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
-    points = points[variances <= max(0.05, quantile(variances, 0.3))]
+    points = points[variances <= max(_CALM_VARIANCE, quantile(variances, _CALMEST_SHARE))]
     found, flow_px = quality.sparse_flow(anchor, frame, points, warp(points))
     bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
-    return bend if bend * px_per_unit((1920, 1080)) > registrar.anchor.settings.quality.bend_px else 0.0
+    return bend if bend * px_per_unit(_BEND_SIZE) > registrar.anchor.settings.quality.bend_px else 0.0

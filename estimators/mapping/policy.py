@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from framedrift.estimators.geometry.homography import corners, overlap, px_per_unit
+from framedrift.estimators.geometry.homography import inner_corners, overlap, px_per_unit
 from framedrift.estimators.image.light import photometric
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Map, Measurement
@@ -16,6 +16,8 @@ _ROOM_TO_SPARE = 0.8
 """An anchor that is to take over must be within this share of the limits."""
 _OUTGROWN_COST, _THIN_COST, _PRESENT_COST = 4.0, 1.5, 0.75
 """Factors on the error, in choosing the anchor to go on with."""
+_LOOSEST_TIE, _SLIGHT_DOUBT_PX = (2, 0.02), 0.5
+"""In tolerances, or in units if that is more: a loose tie through the night is better than none."""
 _CONTRADICTION = 1.5
 """Times the sum of their bounds: two anchors that place a frame this far apart cannot both be right."""
 
@@ -37,7 +39,7 @@ class AnchorPolicy:
     def outgrown(self, measured: Measurement, share: float = 1.0) -> str | None:
         """Why the frame needs another anchor than this, if it does."""
         size = measured.anchor.view.size
-        to_anchor = measured.registration.pose.warp.inverse().nearest_homography(0.7 * corners(size))
+        to_anchor = measured.registration.pose.warp.inverse().nearest_homography(inner_corners(size))
         cropped = 1 - overlap(to_anchor, self._view.size, size) > share * (1 - self._options.min_valid_ratio)
         return self.left_behind(measured, share) or ("valid_area" if cropped else None)
 
@@ -74,7 +76,7 @@ class AnchorPolicy:
         surest = min(measurements, key=lambda each: each.anchor.error)
         if surest is chosen:
             return None
-        apart, link = chosen.pose.warp.distance(surest.pose.warp, 0.7 * corners(self._view.size)), surest.registration
+        apart, link = chosen.pose.warp.distance(surest.pose.warp, inner_corners(self._view.size)), surest.registration
         on_sensor = (
             link.pose.warp.shift * self._scale_px < 1 and 2 * link.inlier_ratio < chosen.registration.inlier_ratio
         )
@@ -82,8 +84,10 @@ class AnchorPolicy:
 
     def sure_enough(self, measured: Measurement, audit: Audit) -> bool:
         """Whether a frame is placed well enough to hand its pose on to a new anchor."""
-        link, limit_px = measured.registration, max(2 * self._settings.tracking.tolerance_px, 0.02 * self._scale_px)
-        outvoted = audit.dissent is not None or link.doubt > max(link.pose.error(self._view.size), 0.5 / self._scale_px)
+        link = measured.registration
+        limit_px = max(_LOOSEST_TIE[0] * self._settings.tracking.tolerance_px, _LOOSEST_TIE[1] * self._scale_px)
+        doubted = link.doubt > max(link.pose.error(self._view.size), _SLIGHT_DOUBT_PX / self._scale_px)
+        outvoted = audit.dissent is not None or doubted
         return measured.error * self._scale_px < limit_px and not (outvoted or audit.hidden or audit.doubt)
 
     def _will_pass(self, measured: Measurement) -> bool:

@@ -24,8 +24,12 @@ _WORST = 4
 """The error of a mapping is the mean of its four worst misses over the grid."""
 _PARALLAX_REACH = 0.12
 """In units: how far from a landmark its steady residual is expected too."""
+_BOUND_PER_PARALLAX, _UNSEEN_WEIGHT = 1.5, 0.5
+"""A point may be nearer than the landmarks around it. Far from any, as much as half a landmark says there is none."""
 _WIDEST_RAY = 0.2
 """The least depth of a ray that still shows scene. Beyond it lies a fisheye's black rim."""
+_FISHEYE_BEND, _INWARD, _INWARD_STEPS = -0.3, 0.95, 6
+"""Only a lens that bends more has such rays. Points of the grid that lie there are drawn inwards."""
 _HOPELESS = 0.01, 0.03
 """Misfits, in units, of the best homography for the whole view."""
 _LEAST_BOLDNESS = 0.03
@@ -48,8 +52,9 @@ class Solution:
         self._remembered = b"", np.empty(0)
         first, _, last, _ = self.to_reference.shared_view(frame_size)
         here = first + _GRID * (last - first)
-        for _ in range(6 if pose.warp.lens.bend < -0.3 else 0):
-            here = np.where(pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY, 0.95 * here, here)
+        for _ in range(_INWARD_STEPS if pose.warp.lens.bend < _FISHEYE_BEND else 0):
+            blind = pose.warp.lens.rays(here / pose.warp.target_zoom)[2:].T < _WIDEST_RAY
+            here = np.where(blind, _INWARD * here, here)
         self._points = there = self.to_reference(here)
         self.homography, misfits = self._nearest(here, there, reference, frame_size)
         """From the frame to the reference."""
@@ -80,7 +85,8 @@ class Solution:
         if not len(self._parallax):
             return errors
         nearness = np.exp(np.square(points[:, None] - self._parallax[:, :2]).sum(2) / (-2 * _PARALLAX_REACH**2))
-        return np.asarray(np.hypot(errors, 1.5 * nearness.dot(self._parallax[:, 2]) / (nearness.sum(1) + 0.5)))
+        steady = nearness.dot(self._parallax[:, 2]) / (nearness.sum(1) + _UNSEEN_WEIGHT)
+        return np.asarray(np.hypot(errors, _BOUND_PER_PARALLAX * steady))
 
     def remembered_errors_at(self, points: Array) -> Array:
         """The same. Many frames share one solution, and ask about the same zones."""

@@ -18,8 +18,8 @@ from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.prior import NO_EVIDENCE, Evidence, Prior
 
 _SHARES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
-_NEARLY_AS_SURE = 1.0
-"""In log-determinants. Evidence that is nearly as sure as the old is averaged in, which wears a mistake away."""
+_NEARLY_AS_SURE, _LEAST_SHARE = 1.0, 0.25
+"""In log-determinants. Evidence that is nearly as sure as the other keeps this share, which wears a mistake away."""
 _MOTION = np.setdiff1d(np.arange(PARAMETERS), np.arange(PARAMETERS)[LENS])
 _KNOWN_FOCAL_TERM = 0.2
 """Its relative deviation when the focal length is known within a tenth."""
@@ -77,7 +77,8 @@ def fresh_share(old: Array, new: Array) -> float:
     """
     certainty = np.linalg.slogdet(old + _SHARES[:, None, None] * (new - old))[1]
     nearly = certainty[-1] > certainty.max() - _NEARLY_AS_SURE
-    return float(np.clip(_SHARES[certainty.argmax()], 0.25 * nearly, 0.75 if certainty[0] > certainty[-1] - 1 else 1))
+    alike = certainty[0] > certainty[-1] - _NEARLY_AS_SURE
+    return float(np.clip(_SHARES[certainty.argmax()], _LEAST_SHARE * nearly, 1 - _LEAST_SHARE * alike))
 
 
 def focal_length_known(lens: Lens, covariance: Array) -> bool:

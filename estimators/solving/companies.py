@@ -19,10 +19,11 @@ from framedrift.estimators.solving.looks import NOISE_PX2, WITHIN_NOISE, Looks, 
 from framedrift.estimators.solving.prior import Prior, departures
 from framedrift.estimators.solving.registration import LandmarkSupport
 
-_SEEDS, _FINALISTS, _FAR_SHARE = 16, 5, 0.25
+_SEEDS, _FINALISTS, _FAR_SHARE, _PRECISE_SHARE = 16, 5, 0.25, 2 / 3
 _EXACT = 1.5
 """Times its noise: the squared residual at which a landmark counts a quarter."""
-_LASTING_PX2 = 0.1
+_LASTING_PX2, _MOST_PX2 = 0.1, 2**2
+"""The most that is forgiven for never changing; and the most that a patch can measure."""
 _NEAR_PX2 = 0.4**2
 """A landmark this near to a company, and not in it, suggests that the company is only the calm end of a crop."""
 _FREE_FIT_SHARE, _FAR_FROM_A_TURN_PX2 = 0.4, 1.5**2
@@ -114,7 +115,9 @@ class _Window:
 
     def variances(self, residuals_px: Array) -> Array:
         squares = np.square(residuals_px)
-        squared = np.einsum("...ln,ln->...n", np.minimum(squares[..., 0, :] + squares[..., 1, :], 4), self._shares)
+        squared = np.einsum(
+            "...ln,ln->...n", np.minimum(squares[..., 0, :] + squares[..., 1, :], _MOST_PX2), self._shares
+        )
         lasting = np.square(np.einsum("...lin,ln->...in", residuals_px, self._shares)).sum(-2).clip(0, _LASTING_PX2)
         return np.asarray(np.maximum(0, squared - lasting * (self.pace.forgiven * (1 - 1 / len(self._matched)))))
 
@@ -129,12 +132,10 @@ class _Window:
         marks = self._support.landmarks.patches
         whitening = marks.whitening.astype(np.float32)
         breadth = np.abs(whitening[:, 0, 0] * whitening[:, 1, 1] - whitening[:, 0, 1] * whitening[:, 1, 0])
-        precise = np.argsort(-self._presence * self._support.landmarks.boldness * breadth / np.sqrt(self._noise))[
-            : np.count_nonzero(self._presence) * 2 // 3
-        ]
-        seeds = precise[np.argsort(-self._support.firmness[precise])][
-            np.linspace(0, len(precise) - 1, _SEEDS).astype(int)
-        ]
+        precision = self._presence * self._support.landmarks.boldness * breadth / np.sqrt(self._noise)
+        precise = np.argsort(-precision)[: int(_PRECISE_SHARE * np.count_nonzero(self._presence))]
+        by_firmness = precise[np.argsort(-self._support.firmness[precise])]
+        seeds = by_firmness[np.linspace(0, len(precise) - 1, _SEEDS).astype(int)]
         shifts = (marks.unwhitening[seeds].astype(np.float32) @ self.turned[:, :, seeds].T).transpose(0, 2, 1)
         moved = shifts.reshape(-1, 2).dot(whitening.T.reshape(2, -1)).reshape(_SEEDS, *self.turned.shape)
         variances = self.variances(self.turned - moved)

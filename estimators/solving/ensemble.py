@@ -37,7 +37,9 @@ Model = Callable[[Array, Array], "Array | None"]
 SWATCH_SIZE = SIDE_PX, SIDE_PX
 _CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
-_HOPELESS_PX = 6
+_BOUND_PER_SPREAD = 4
+"""The members share one network, and so most of its error."""
+_HOPELESS_PX, _SUREST_SHARE = 6, 0.1
 """The spread that the network gives its surest cells: about 1 for a hard match, and mostly over this for none."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
@@ -52,7 +54,7 @@ class Proposal:
     @property
     def error(self) -> float:
         """A bound on the corner error, in units: wide if the members disagree or the passes had not settled."""
-        return 4 * self.spread + self.last_step + 1 / SIDE_PX
+        return _BOUND_PER_SPREAD * self.spread + self.last_step + 1 / SIDE_PX
 
 
 def perturbed(picture: Array, options: EnsembleSettings, rng: np.random.Generator) -> Array:
@@ -84,7 +86,7 @@ def hopeless(model: Model, anchor: Pyramid, frame: Pyramid) -> bool:
     """Whether the original pair alone shows nothing in common. That spares a lost camera most of its batches."""
     moving, fixed = (each.swatch.transpose(2, 0, 1)[None] / np.float32(255) for each in (frame, anchor))
     output = model(np.ascontiguousarray(moving), np.ascontiguousarray(fixed))
-    return output is None or not quantile(output[..., 2], 0.1) < _HOPELESS_PX
+    return output is None or not quantile(output[..., 2], _SUREST_SHARE) < _HOPELESS_PX
 
 
 def propose(model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings) -> Proposal | None:

@@ -24,6 +24,10 @@ _LEAST_POINTS = 2.5
 """Effective ones. Two fix a turn."""
 _CAUTION = 1.5
 """Robust weights favour the points that happen to agree, so the residuals understate the noise by about this."""
+_LEAST_SCALE2 = 2.5
+"""Times the mean squared residual. A scale below the noise would pick out a chance few."""
+_FITTED_POINTS, _MOST_FITTED_SHARE = 4, 0.7
+"""Eight motions absorb the residuals of four points; of very few, the prior leaves some."""
 _FLOOR_PX = 0.01
 _EYE = np.eye(PARAMETERS)
 
@@ -69,7 +73,7 @@ def reweighted(
         step = cv2.solve(normal, pull, flags=cv2.DECOMP_CHOLESKY)[1].ravel()
         residuals = shifts - jacobian.dot(step).reshape(2, -1)
         squared = residuals[0] ** 2 + residuals[1] ** 2
-        floor = 2.5 * float(robust.dot(squared) / total)  # a scale below the noise would pick out a chance few
+        floor = _LEAST_SCALE2 * float(robust.dot(squared) / total)
     return step, residuals, robust
 
 
@@ -100,13 +104,9 @@ def fit(
     # A sandwich covariance: half from each point's own residual, so that a direction which only restless points
     # constrain is seen to be loose, and half from their mean, which is steadier.
     own, independent = weights * weights * (squared + found.hidden_px2), float((weights * weights).dot(squared))
-    inflation = (
-        _together(found.points, residuals * weights, independent)
-        * _CAUTION
-        * found.caution**2
-        * effective
-        / (effective - min(4, 0.7 * effective))
-    )
+    freedom = effective - min(_FITTED_POINTS, _MOST_FITTED_SHARE * effective)
+    together = _together(found.points, residuals * weights, independent)
+    inflation = together * _CAUTION * found.caution**2 * effective / freedom
     spreads = inflation / 2 * (own + weights * (independent / total)) + weights * (_FLOOR_PX**2 * total / effective)
     weighted = jacobian.T * np.concatenate([weights, weights])
     normal, scatter = weighted.dot(jacobian), (jacobian.T * np.concatenate([spreads, spreads])).dot(jacobian)

@@ -17,6 +17,8 @@ NOISE_PX2 = 0.04**2, 0.1**2
 """The limits of a landmark's noise, in judging companies. Firm ground in H.264 at CRF 23 shows 0.03 to 0.1 px."""
 WITHIN_NOISE = 4
 """Times its noise: the squared residual up to which a landmark counts as rigid."""
+_STEADY = 3, 4
+"""A steady residual stands this many deviations clear of its changes, and of its noise."""
 _PLAINLY_RIGID, _OF_INLIERS = 0.5, 0.8
 """Shares of the landmarks in view, and of the inliers. A company this large and exact is no crest of a wave."""
 
@@ -76,5 +78,5 @@ class Looks(NamedTuple):
         """Each landmark's residual if it holds steady, as that of parallax does and that of wind does not; else 0."""
         residuals, count = np.array([look.residuals_px[0] for look in self.looks]), len(self.looks)
         lasting, whole = np.square(residuals.sum(0) / count).sum(0), np.square(residuals).sum((0, 1)) / count
-        steady = lasting - 9 * (whole - lasting) - 16 * self.looks[-1].noise_px2
+        steady = lasting - _STEADY[0] ** 2 * (whole - lasting) - _STEADY[1] ** 2 * self.looks[-1].noise_px2
         return np.asarray(np.sqrt(np.maximum(steady, 0)) * np.array([look.matched for look in self.looks]).all(0))

@@ -27,7 +27,7 @@ ANY_CAMERA = 0.2, 0.05, 0.05, 0.05, 0.6, 0.05
 """The chance of each, for a camera that is being tracked and for two pictures about which nothing is known."""
 _UNLIKELY = 0.04
 """The bound is to hold 19 times in 20, so a part of the mixture that is less likely than this does not widen it."""
-_TURN_ROWS = 6
+_TURN_ROWS, _WIDEST_TURN = 6, 4
 
 
 class Evidence(NamedTuple):
@@ -139,5 +139,5 @@ class Prior:
             step,
             (cautious @ spreads / cautious.sum()).reshape(PARAMETERS, PARAMETERS),
             Evidence(held @ turn_rows, -held @ values),
-            float(chances[parts.widths < 10].sum()),
+            float(chances[parts.widths <= _WIDEST_TURN].sum()),
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.matching import keypoints, sweep
+from framedrift.estimators.solving import tiling
 from framedrift.estimators.solving.ensemble import Proposal
 from framedrift.estimators.solving.registration import Registrar, Registration
 
@@ -30,15 +31,15 @@ def _swept(registrar: Registrar, rest: RayWarp, rolls_deg: list[float], least_de
 def _verified(registrar: Registrar, rest: RayWarp, matcher: Matcher, network: Network) -> Iterator[Registration | None]:
     settings = registrar.anchor.settings
     for guess in _swept(registrar, rest, [0], _CLEAR_DEVIATIONS):
-        yield registrar.by_tiles(guess, "structure")
+        yield tiling.verified(registrar, guess, "structure")
     if (agreed := keypoints.consensus(matcher(), settings.features.min_matches)) is not None:
-        yield registrar.by_tiles(rest.after(agreed), "features")
+        yield tiling.verified(registrar, rest.after(agreed), "features")
     steps = math.ceil(settings.structure.max_roll_deg / sweep.ROLL_STEP_DEG)
     rolls_deg = [step * sweep.ROLL_STEP_DEG for step in range(-steps, steps + 1)]
     for guess in _swept(registrar, rest, rolls_deg, _LEAST_DEVIATIONS):
-        yield registrar.by_tiles(guess, "structure")
+        yield tiling.verified(registrar, guess, "structure")
     if proposal := network():
-        found = registrar.by_tiles(rest.after(proposal.anchor_to_frame), "cnn")
+        found = tiling.verified(registrar, rest.after(proposal.anchor_to_frame), "cnn")
         yield found and found.doubted(_DOUBT_PER_SPREAD * proposal.spread)
 
 

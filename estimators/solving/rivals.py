@@ -9,12 +9,13 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.solving import companies, layers
+from framedrift.estimators.solving import companies, layers, tiling
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
 _SAME_PLACE_PX = 2.0
 """Of the small picture."""
-_LEAST_PEAK_DEVIATIONS = 5
+_PEAKS, _LEAST_PEAK_DEVIATIONS = 5, 5
+"""Of the whole picture's correlation: the pose itself, and two rows to either side."""
 _REPEATING_SHARE = 0.4
 """Two poses that share this much of their support explain the same, repeating thing."""
 _CLEAR_DEVIATIONS, _CLEAR_CORRELATION, _MOST_TILES = 4, 0.015, 0.7
@@ -124,7 +125,7 @@ def guesses(registrar: Registrar, held: Registration) -> Iterator[RayWarp]:
     anchor, warp = registrar.anchor, held.pose.warp
     if held.tiles and held.tiles.other_motion:
         yield held.tiles.other_motion
-    peaks, scale_px = registrar.frame.peaks_against(anchor, warp, 5), px_per_unit(size_of(anchor.view.thumbnail))
+    peaks, scale_px = registrar.frame.peaks_against(anchor, warp, _PEAKS), px_per_unit(size_of(anchor.view.thumbnail))
     for peak in peaks:
         high = peak.height > anchor.settings.structure.rival_ratio * peaks[0].height
         if high and peak.deviations > _LEAST_PEAK_DEVIATIONS and math.hypot(*peak.shift) * scale_px > _SAME_PLACE_PX:
@@ -136,7 +137,7 @@ def unrivalled(registrar: Registrar, held: Registration) -> Registration | None:
     for _ in range(_MOST_ROUNDS):
         undecided, before = False, held.tiles
         for guess in guesses(registrar, held):
-            winner = better(registrar, held, registrar.by_tiles(guess, held.method))
+            winner = better(registrar, held, tiling.verified(registrar, guess, held.method))
             undecided, held = undecided or winner is None, winner or held
             if held.tiles is not before:
                 break

@@ -35,8 +35,13 @@ from framedrift.estimators.tracking import grading
 from framedrift.estimators.tracking.estimate import Diagnostics, Estimate
 
 Method = Literal["auto", "features", "phase", "cnn"]
-_SIFT_PX = 1280
-_UNSEEN_ROLL_DEG = 1.0
+_SIFT_PX, _RANSAC_ITERATIONS = 1280, 10000
+_BOUND_PER_HALVES, _BOUND_PER_GATE = 1.5, 1 / 6
+"""Two halves of the inliers, each fitted alone, differ by about twice the error of the whole, less what they share."""
+_CLEAR_PEAK = 20
+"""Over the root of the pixels: about ten times what chance gives phase correlation."""
+_UNSEEN_ROLL_DEG, _UNSEEN_PER_SHIFT = 1.0, 0.3
+"""A shift cannot see roll or perspective, and its bound says so."""
 _CLEAN_MISMATCH = 0.03
 _UNKNOWN_CAMERA = 1.5
 """With no history, fits come out this much worse than they look."""
@@ -68,25 +73,26 @@ class _Pair:
 
     def features(self) -> tuple[Array, float] | None:
         matches, outline = self._matches(), corners(self.a.view.size)
-        found = keypoints.consensus(matches, self._settings.features.min_matches, 10000)
+        found = keypoints.consensus(matches, self._settings.features.min_matches, _RANSAC_ITERATIONS)
         if found is None or not plausible(found, outline):
             return None
-        # Two halves of the inliers, each fitted alone, differ by about twice the error of the whole.
         inliers = matches.inliers(partial(project, found))
         halves = [cv2.findHomography(matches.anchor[inliers][k::2], matches.frame[inliers][k::2])[0] for k in (0, 1)]
         if halves[0] is None or halves[1] is None:
             return None
-        return found, 1.5 * distance(halves[0], halves[1], outline) + matches.gate / 6
+        return found, _BOUND_PER_HALVES * distance(halves[0], halves[1], outline) + _BOUND_PER_GATE * matches.gate
 
     def phase(self) -> tuple[Array, float] | None:
         a, b = self.a.view, self.b.view
         if a.luma_size != b.luma_size:
             return None
-        shift, chance = phase.correlate(phase.spectrum(a.luma), phase.spectrum(b.luma)), 20 / math.sqrt(a.luma.size)
+        shift, chance = (
+            phase.correlate(phase.spectrum(a.luma), phase.spectrum(b.luma)),
+            _CLEAR_PEAK / math.sqrt(a.luma.size),
+        )
         if shift.response < max(self._settings.thresholds.phase_response, chance):
             return None
-        # A shift cannot see roll or perspective, and its bound says so.
-        error = math.radians(_UNSEEN_ROLL_DEG) + 0.3 * math.hypot(*shift.units)
+        error = math.radians(_UNSEEN_ROLL_DEG) + _UNSEEN_PER_SHIFT * math.hypot(*shift.units)
         return translation(*shift.units), error
 
     def cnn(self) -> tuple[Array, float] | None:
@@ -108,15 +114,11 @@ class _Pair:
         found: Registration = rigidity.on_firm_ground(forth, forth.polished(best), Looks(), 0).registration
         # Patches of the softer picture are better found in the sharper one than the other way round.
         turned = found.landmarks and back.by_landmarks(found.pose.warp.inverse())
-        if (
-            not (turned and turned.landmarks and found.landmarks)
-            or turned.landmarks.mismatch > found.landmarks.mismatch
-        ):
+        if not (turned and turned.landmarks and found.landmarks):
             return found
-        better = turned.landmarks.mismatch < _CLEAN_MISMATCH or turned.pose.inverse().error(size) < found.pose.error(
-            size
-        )
-        return found._replace(pose=turned.pose.inverse()) if better else found
+        mismatch, pose = turned.landmarks.mismatch, turned.pose.inverse()
+        surer = mismatch < _CLEAN_MISMATCH or pose.error(size) < found.pose.error(size)
+        return found._replace(pose=pose) if surer and mismatch <= found.landmarks.mismatch else found
 
 
 def align(

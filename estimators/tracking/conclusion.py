@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from framedrift.estimators.arrays import Array
-from framedrift.estimators.geometry.homography import corners, in_pixels, span
+from framedrift.estimators.geometry.homography import in_pixels, inner_corners, span
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import Audit
 from framedrift.estimators.solving import rigidity
@@ -22,6 +22,10 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _USUAL_MEMORY_S = 6 * 3600
 """After about this long, something that stands in view counts as usual."""
+_MOST_LEARNT, _AREA_PATIENCE = 0.2, 3
+"""From one picture. What is hidden takes longer to become usual than what is spanned, so a trailer makes no anchor."""
+_FIRM_RATE, _MISMATCH_RATE = 0.3, 0.2
+"""For each full update: quick enough to follow dusk, and too slow to follow a jump."""
 
 
 def coverage(measured: Measurement, audit: Audit) -> float | None:
@@ -44,12 +48,12 @@ def _learnt(job: Job, track: Track, measured: Measurement) -> Anchor:
         anchor = anchor._replace(variances=rigidity.learnt(anchor.variances, support, rate, frames))
     if track.audit.light_change:
         return anchor
-    share, spanned = min(0.2, job.passed_s * (1 + track.fast_frames) / _USUAL_MEMORY_S), _span(measured.registration)
+    share = min(_MOST_LEARNT, job.passed_s * (1 + track.fast_frames) / _USUAL_MEMORY_S)
+    spanned = _span(measured.registration)
     usual_span = anchor.usual_span or (support.span if support else spanned)  # tiles reach further than landmarks
     area, usual_area = measured.registration.inlier_ratio, anchor.usual_area or measured.registration.inlier_ratio
-    return anchor._replace(
-        usual_span=usual_span + share * (spanned - usual_span), usual_area=usual_area + share / 3 * (area - usual_area)
-    )
+    usual_area += share / _AREA_PATIENCE * (area - usual_area)
+    return anchor._replace(usual_span=usual_span + share * (spanned - usual_span), usual_area=usual_area)
 
 
 def _diagnostics(job: Job, measured: Measurement, audit: Audit, fresh: tuple[str, ...]) -> Diagnostics:
@@ -58,7 +62,7 @@ def _diagnostics(job: Job, measured: Measurement, audit: Audit, fresh: tuple[str
     consistency, flow = (float(support.shares.dot(support.inliers)), support.flow) if support else (None, None)
     values = audit.phase_response, audit.inlier_ratio, consistency, covered, audit.photometric
     tie = measured.tie.warp
-    to_anchor = tie.nearest_homography(0.8 * corners(reference_size)) if anchor.error else tie.matrix
+    to_anchor = tie.nearest_homography(inner_corners(reference_size)) if anchor.error else tie.matrix
     return Diagnostics(
         anchor.id, found.method, found.fit.rms, flow, grading.flags(audit, covered, job.settings.thresholds),
         dict(zip(SIGNALS, values, strict=True)), grading.UNAUDITED_SIGNALS + fresh,
@@ -85,8 +89,10 @@ def _usual(before: Usual | None, found: Registration) -> Usual:
         return Usual(1e-6, 1.0, 1.0)
     if before is None:
         return Usual(support.inlier_ratio, support.firm_ratio, support.weighted_mismatch, found.coarse)
-    firm_ratio = 0.7 * before.firm_ratio + 0.3 * support.firm_ratio
-    return before._replace(firm_ratio=firm_ratio, mismatch=0.8 * before.mismatch + 0.2 * support.weighted_mismatch)
+    return before._replace(
+        firm_ratio=before.firm_ratio + _FIRM_RATE * (support.firm_ratio - before.firm_ratio),
+        mismatch=before.mismatch + _MISMATCH_RATE * (support.weighted_mismatch - before.mismatch),
+    )
 
 
 def _fast_until_s(job: Job, track: Track, measured: Measurement) -> float:

@@ -22,7 +22,7 @@ from framedrift.estimators.solving.registration import SETTLED_PX, LandmarkSuppo
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import Grader
 
-_LEAST_COUNT, _COUNT_PER_PX = 56, 900
+_LEAST_COUNT, _COUNT_PER_PX, _QUIET_PX = 56, 900, 0.03
 """The noisier the landmarks are, by their weighted residual, the more of them are read."""
 _FRAMES_AHEAD, _MARGIN_PX = 5, 2
 """A landmark that is to leave the picture sooner than this is not chosen."""
@@ -32,10 +32,11 @@ _BENT = 0.4, 2.5
 """The same while rows are bent, as shares of the bend. With less, the vibration has stopped."""
 _PASSING_SHARE = 0.4
 """Of a small residual, what is one frame's noise, and so is not expected in the next."""
-_MOST_MISMATCH = 0.02
+_MOST_MISMATCH, _MISMATCH_JITTER = 0.02, 0.25
+"""How much less alike they may look: outright, and as a share of the mismatch that grain gives them already."""
 _WATCHED_EVERY, _CLEARING = 6, 0.15
 """Some of the landmarks that dirt hides are read too. When their correlation rises by this, it has gone."""
-_MOST_HELD_BACK = 0.6
+_MOST_HELD_BACK, _ROUNDING_PX = 0.6, 0.005
 """The share of their parting that a wider motion, such as a drone's, may explain. Noise gives about a third."""
 _REACH_PX, _READINGS = 1.5, 3
 """A smaller surprise is followed by reading the patches again."""
@@ -53,13 +54,18 @@ def _chosen(support: LandmarkSupport, view: Pyramid, velocity: Array, audit: Aud
         weights, sound, count = support.shares, support.matched, _LEAST_COUNT
     else:
         weights, sound = fit.weights, support.inliers
-        count = max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * scale_px - 0.03)))
+        count = max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * scale_px - _QUIET_PX)))
     ahead_px = centres_px(support.probes_px) + _FRAMES_AHEAD * scale_px * velocity[:2, None]
     staying = sound & in_view(ahead_px, size, _MARGIN_PX)
     influence = (staying + 1e-9 * support.inliers) * influences(fit, weights, size)
     chosen = np.sort(np.argsort(-influence)[: min(count, np.count_nonzero(influence))])
     watched = np.flatnonzero(support.visible & ~support.inliers & audit.dirty_lens)[::_WATCHED_EVERY]
     return np.concatenate([chosen, watched]), np.concatenate([weights[chosen], np.zeros(len(watched))])
+
+
+def _likely_noise(correction_px: float, parting_px: float) -> float:
+    """From 1 for a correction that is well within the landmarks' own scatter, to 0 for one that is well beyond it."""
+    return 1 / (1 + (correction_px / (parting_px + 1e-9)) ** 4)
 
 
 class FastUpdate:
@@ -91,7 +97,7 @@ class FastUpdate:
         self._bend_px = audit.bend * scale_px
         self._most_px = max(_MOST_RMS_PX, _MOST_PER_RESIDUAL * support.fit.rms * scale_px, _BENT[1] * self._bend_px)
         mismatch = (1 - self._fit.weights @ correlations) * (2 if audit.bend else 1)
-        self._least_correlation = 1 - mismatch - _MOST_MISMATCH - support.mismatch / 4
+        self._least_correlation = 1 - mismatch - _MOST_MISMATCH - _MISMATCH_JITTER * support.mismatch
         self._watched_from = np.count_nonzero(weights)
         self._clean_correlation = float((correlations[self._watched_from :] + _CLEARING).sum())
         unlearnt = _MISFIT_PER_BEND * math.sqrt(prior.lens_covariance[0, 0])
@@ -114,12 +120,12 @@ class FastUpdate:
             settled
             and _BENT[0] * self._bend_px <= parting_px < self._most_px
             and travel_px < self._most_travel_px
-            and held_back_px < _MOST_HELD_BACK * parting_px + 0.005 + self._bend_px
+            and held_back_px < _MOST_HELD_BACK * parting_px + _ROUNDING_PX + self._bend_px
             and fit.weights.dot(correlations) > self._least_correlation
             and sum(correlations[self._watched_from :].tolist()) <= self._clean_correlation
         ):
             return None
-        step = step + (guess - step) * (0.5 / (1 + (correction_px / (parting_px + 1e-9)) ** 4))  # noise is met halfway
+        step = step + (guess - step) * _likely_noise(correction_px, parting_px) / 2  # noise is met halfway
         flow = float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
         error = math.hypot(fit.error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
         estimate = self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)

@@ -13,13 +13,13 @@ from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import row_bend
 from framedrift.estimators.solving import layers, rigidity
-from framedrift.estimators.solving.registration import Registration
+from framedrift.estimators.solving.registration import LandmarkSupport, Registration
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.job import Job
-from framedrift.estimators.tracking.states import STILL, Track
+from framedrift.estimators.tracking.states import STILL, Track, Usual
 
-_MOMENTUM_PX, _KNOCK_PX = 0.6, 20
-"""A smaller move is partly noise, and is averaged; a larger one is not expected to go on."""
+_MOMENTUM_PX, _FRESH_SHARE, _KNOCK_PX = 0.6, 0.4, 20
+"""A smaller move is partly noise, and is averaged in; a larger one is not expected to go on."""
 _LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.8
 """Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
 Otherwise, the wait is this share of the time for which nothing has changed."""
@@ -28,14 +28,16 @@ _BRIDGED_PX = 1, 2.5
 _MIDDLE = np.zeros((1, 2))
 _BENT_MATCHED_RATIO, _DOUBT_PER_BEND = 0.6, 2.5
 """Bent rows put most landmarks out of place, but leave this many of the coarse ones recognisable."""
-_SLIP, _MISMATCH, _FAINT_MISMATCH = 0.05, 0.02, 0.001
+_SLIP = 0.05
+_CHANGED_LOOK, _FAINTLY_CHANGED_LOOK = (2, 0.02), (1.5, 0.001)
+"""Mismatches, as times the usual and more: that call for a search; and for an audit, if the landmarks are at rest."""
 
 
 def velocity_after(before: Array, move: Array, view: Pyramid) -> Array:
     moved_px = max(map(abs, move.tolist())) * px_per_unit(view.luma_size)
     if moved_px > _KNOCK_PX:
         return STILL
-    return move if moved_px > _MOMENTUM_PX else 0.6 * before + 0.4 * move
+    return move if moved_px > _MOMENTUM_PX else before + _FRESH_SHARE * (move - before)
 
 
 def is_turning(track: Track, view: Pyramid) -> bool:
@@ -53,6 +55,10 @@ def fast_update(track: Track, view: Pyramid, clock_s: float) -> tuple[Track, Est
     return Track(*track[:-3], found[0], velocity, track.fast_frames + 1), found[1]
 
 
+def _looks_changed(support: LandmarkSupport, usual: Usual, times: float, more: float) -> bool:
+    return support.weighted_mismatch > times * usual.mismatch + more
+
+
 def is_usual(job: Job, track: Track, found: Registration | None) -> bool:
     """False if support has changed enough to want a second opinion. A jump of one crop row shows as mismatch."""
     support, usual, ratio = found and found.landmarks, track.usual, job.settings.landmarks.doubt_ratio
@@ -60,9 +66,7 @@ def is_usual(job: Job, track: Track, found: Registration | None) -> bool:
         return False
     if usual is None:
         return support.firm_ratio >= ratio / 2
-    return (
-        support.firm_ratio >= ratio * usual.firm_ratio and support.weighted_mismatch <= 2 * usual.mismatch + _MISMATCH
-    )
+    return support.firm_ratio >= ratio * usual.firm_ratio and not _looks_changed(support, usual, *_CHANGED_LOOK)
 
 
 def has_slipped(job: Job, track: Track, found: Registration) -> bool:
@@ -74,12 +78,10 @@ def has_slipped(job: Job, track: Track, found: Registration) -> bool:
     support, usual, ratio = found.landmarks, track.usual, job.settings.landmarks.doubt_ratio**3
     if not (usual and support):
         return False
+    at_rest = layers.at_rest(found.pose.warp, job.view)
     return (
         support.firm_ratio < usual.firm_ratio - _SLIP
-        or (
-            layers.at_rest(found.pose.warp, job.view)
-            and support.weighted_mismatch > 1.5 * usual.mismatch + _FAINT_MISMATCH
-        )
+        or (at_rest and _looks_changed(support, usual, *_FAINTLY_CHANGED_LOOK))
         or not ratio < support.inlier_ratio / usual.inlier_ratio < 1 / ratio
     )
 
@@ -98,11 +100,9 @@ def follow(job: Job, track: Track, anchor: Anchor) -> Registration | None:
     """By the landmarks. If their support is not as usual, phase correlation may bridge a move beyond their reach."""
     registrar, coarse = job.registrar(anchor), bool(track.usual and track.usual.coarse)
     found = registrar.by_landmarks(track.predicted, coarse=coarse)
-    if (
-        is_usual(job, track, found)
-        or (found and track.audit.bend)
-        or not (guess := _by_phase(job, track, anchor, found))
-    ):
+    if is_usual(job, track, found) or (found and track.audit.bend):
+        return found
+    if (guess := _by_phase(job, track, anchor, found)) is None:
         return found
     bridged = registrar.by_landmarks(guess, coarse=coarse)
     bridged = bridged and registrar.by_landmarks(bridged.pose.warp, coarse=coarse)  # a jump tells of the lens, too

@@ -31,7 +31,7 @@ def _learn_sensor(job: Job, measured: Measurement) -> None:
         # Unmasked fields, so that what was wrongly masked can be seen to move.
         aligned, old = field_under(now, np.full_like(now, 255), warp, size_of(before)), job.map.sensor_evidence
         evidence = overlays.stayed_put(old, orientation_field(before), orientation_field(now), aligned)
-        if not 0 < np.count_nonzero((evidence > 0.5) != (old > 0.5)) <= _MASK_CHANGE_SHARE * old.size:
+        if not 0 < overlays.changed_share(evidence, old) <= _MASK_CHANGE_SHARE:
             job.map = job.map._replace(sensor_evidence=evidence)
 
 

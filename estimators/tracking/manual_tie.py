@@ -8,6 +8,7 @@ from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import corners, project, px_per_unit, to_units
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.solving import tiling
 from framedrift.estimators.tracking.job import Job
 
 _CLICK_ERROR_PX = 1.5
@@ -30,7 +31,7 @@ def tie(job: Job, here_px: Array, there_px: Array) -> tuple[Pose, bool] | str:
     if not job.frame.fit_to_anchor:
         return f"the present view has too little detail to be an anchor ({job.frame.flatness})"
     registrar = job.registrar(reference)
-    if found := registrar.where_expected(guess):
+    if found := tiling.where_expected(registrar, guess):
         return registrar.polished(found).pose, True
     slips = np.random.default_rng(0).normal(0, _CLICK_ERROR_PX / px_per_unit(reference.view.size), (200, 4, 2))
     errors = [rest.joining(there + slip, here).inverse().distance(guess.inverse(), corners(size)) for slip in slips]

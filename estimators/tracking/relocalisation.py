@@ -8,11 +8,13 @@ from typing import Literal
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.matching import keypoints
-from framedrift.estimators.solving import ensemble, proposals, rivals
+from framedrift.estimators.solving import ensemble, proposals, rivals, tiling
 from framedrift.estimators.solving.registration import Registrar, Registration
 from framedrift.estimators.tracking.job import Job
 
 Failure = Literal["no_match", "conflict"]
+_FIRMLY_HELD = 0.8
+"""Of the firm landmarks. With this many in place, no other pose can have more."""
 
 
 def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
@@ -33,16 +35,13 @@ def _anywhere(job: Job, anchor: Anchor, registrar: Registrar, guess: RayWarp) ->
 def _polished(registrar: Registrar, coarse: Registration, guess: RayWarp) -> Registration:
     """Tiles are wide enough to lean with a crop, so the landmarks also start from where the camera was expected."""
     found = coarse if coarse.landmarks else registrar.polished(coarse)
-    if found.landmarks and found.landmarks.firm_ratio > 0.8:
+    if found.landmarks and found.landmarks.firm_ratio > _FIRMLY_HELD:
         return found
     stayed = registrar.by_landmarks(guess)
     if stayed is None or coarse.tiles is None:
         return found
-    if (
-        stayed.pose.warp.distance(found.pose.warp, coarse.tiles.tiles.points)
-        < 2 * found.pose.error(registrar.anchor.view.size)
-        and not found.landmarks
-    ):
+    apart = stayed.pose.warp.distance(found.pose.warp, coarse.tiles.tiles.points)
+    if not found.landmarks and apart < 2 * found.pose.error(registrar.anchor.view.size):
         return registrar.polished(coarse, stayed)
     winner = rivals.better(registrar, found, stayed) or found
     return winner if winner.tiles else winner._replace(method=found.method)
@@ -59,7 +58,9 @@ def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWar
     failure: Failure = "no_match"
     for index, anchor in enumerate(near + far):
         registrar, guess = job.registrar(anchor), job.guess(anchor, expected)
-        found = registrar.where_expected(guess) if index < len(near) else _anywhere(job, anchor, registrar, guess)
+        found = (
+            tiling.where_expected(registrar, guess) if index < len(near) else _anywhere(job, anchor, registrar, guess)
+        )
         if found is None:
             continue
         if index < len(near) and _wants_wider_search(registrar, found):
@@ -80,29 +81,26 @@ def challenged(job: Job, held: Measurement, dissent: RayWarp | None) -> Measurem
         rivals.phase_agrees(registrar, link.pose.warp) or next(rivals.guesses(registrar, link), None) is None
     ):
         return held
-    if (tiled := registrar.where_expected(link.pose.warp)) is None:
+    if (tiled := tiling.where_expected(registrar, link.pose.warp)) is None:
         return held
-    best = (dissent and rivals.better(registrar, tiled, registrar.by_tiles(dissent, "features"))) or tiled
+    best = (dissent and rivals.better(registrar, tiled, tiling.verified(registrar, dissent, "features"))) or tiled
     best = rivals.unrivalled(registrar, best) or best
-    return (
-        held if best.tiles is tiled.tiles else job.measurement(held.anchor, _polished(registrar, best, link.pose.warp))
-    )
+    if best.tiles is tiled.tiles:
+        return held
+    return job.measurement(held.anchor, _polished(registrar, best, link.pose.warp))
 
 
 def meet(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     """Measure a frame whose pose is known against another anchor, by its landmarks."""
     found = job.registrar(anchor).by_landmarks(job.guess(anchor, known.pose.warp)) if anchor.tied else None
-    return (
-        job.measurement(anchor, found)
-        if found and found.landmarks and found.landmarks.firm_ratio > rivals.CLEAR_INLIER_RATIO
-        else None
-    )
+    clear = found and found.landmarks and found.landmarks.firm_ratio > rivals.CLEAR_INLIER_RATIO
+    return job.measurement(anchor, found) if found and clear else None
 
 
 def meet_in_any_light(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     """The same by its tiles, which is slower."""
     registrar, guess = job.registrar(anchor), job.guess(anchor, known.pose.warp)
-    found = registrar.where_expected(guess)
+    found = tiling.where_expected(registrar, guess)
     if found is None or not (anchor.tied or next(rivals.guesses(registrar, found), None) is None):
         return None
     return job.measurement(anchor, _polished(registrar, found, guess))

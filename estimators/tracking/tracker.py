@@ -75,47 +75,28 @@ class TrackingLoop:
     def job(self, view: Pyramid, clock_s: float, map_: Map, *, intact: bool = True) -> Job:
         buckets = pacing.TokenBuckets(self._rates, self.snapshot.buckets, clock_s)
         elapsed_s = clock_s - self.snapshot.clock_s
-        return Job(
-            self._settings,
-            self._features,
-            self._model,
-            self._lens,
-            view,
-            view.size,
-            clock_s,
-            elapsed_s,
-            intact,
-            map_,
-            buckets,
-        )
+        parts = self._settings, self._features, self._model, self._lens
+        return Job(*parts, view, view.size, clock_s, elapsed_s, intact, map_, buckets)
 
     def _after(self, job: Job, state: State) -> Snapshot:
-        return Snapshot(
-            state,
-            job.map,
-            job.buckets.full_at_s,
-            job.clock_s,
-            job.clock_s,
-            self.snapshot.network_runs + job.network_runs,
-        )
+        network_runs = self.snapshot.network_runs + job.network_runs
+        return Snapshot(state, job.map, job.buckets.full_at_s, job.clock_s, job.clock_s, network_runs)
+
+    def _shaped(self, view: Pyramid) -> Pyramid:
+        """A frame of a shape that no tied anchor has may be the same view, squeezed."""
+        anchors = self.map.anchors
+        if not anchors or view.size == anchors[0].view.size:
+            return view
+        known = any(each.tied and same_aspect(each.view.size, view.size) for each in anchors)
+        return view if known else view.stretched(anchors[0].view.size)
 
     def measure(self, view: Pyramid, clock_s: float, *, intact: bool = True) -> Step:
         """A long step of the clock means that anything may have happened. Only an `intact` frame is kept."""
         state, map_, buckets, before_s, aged_at_s, network_runs = self.snapshot
-        anchors, shaped = map_.anchors, view
-        if (
-            anchors
-            and view.size != anchors[0].view.size
-            and not any(each.tied and same_aspect(each.view.size, view.size) for each in anchors)
-        ):
-            shaped = view.stretched(anchors[0].view.size)
-        continuous = clock_s - before_s < self._settings.tracking.max_gap_s
+        shaped, continuous = self._shaped(view), clock_s - before_s < self._settings.tracking.max_gap_s
         track = state.track if continuous and isinstance(state, Tracking) else None
-        if (
-            fast := track
-            and not track.audit_due(clock_s, intact=intact)
-            and following.fast_update(track, shaped, clock_s)
-        ):
+        steady = track and not track.audit_due(clock_s, intact=intact)
+        if track and steady and (fast := following.fast_update(track, shaped, clock_s)):
             return Step(fast[1], Snapshot(Tracking(fast[0]), map_, buckets, clock_s, aged_at_s, network_runs))
         job = self.job(
             view, clock_s, map_.aged(clock_s - aged_at_s) if math.isfinite(aged_at_s) else map_, intact=intact

@@ -10,7 +10,7 @@ from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays, quality
 from framedrift.estimators.mapping.anchors import Anchor, Measurement
 from framedrift.estimators.mapping.audit import SOUND_INLIER_RATIO, Audit
-from framedrift.estimators.solving import rivals
+from framedrift.estimators.solving import rivals, tiling
 from framedrift.estimators.solving.registration import Registrar
 from framedrift.estimators.tracking import conclusion, following, grading
 from framedrift.estimators.tracking.estimate import Estimate
@@ -21,11 +21,13 @@ from framedrift.estimators.tracking.relocalisation import relocalise
 from framedrift.estimators.tracking.states import Initialising, Lost, State, Track, Tracking, Untied
 
 Outcome = tuple[State, Estimate]
-_SETTLING_S = 3.0
-"""A camera's focus and exposure get this long to settle."""
+_SETTLING_S, _IMPROVING_S = 3.0, 9.0
+"""A camera's focus and exposure get this long to settle, and this long while they still improve."""
 _IMPROVING = 1.02
 _ALIKE = 0.8
 """Between global descriptors. A picture that is less like the last one searched is searched at once."""
+_LIKELY_ANCHORS = 3
+"""A single picture is searched for at any pose in this many, and in one of the others by turns."""
 _WHILE_TURNING = 6
 """Times the usual shift. An anchor from a camera in motion would be blurred, and soon left behind in its turn."""
 _DRYING = 1.2
@@ -68,7 +70,7 @@ def _initialise(job: Job, state: Initialising) -> Outcome:
     clarity, poor = quality.clarity(job.view.small, job.frame.usable)
     since_s = job.clock_s if state.poor_since_s is None else state.poor_since_s
     improving = state.poor_since_s is not None and job.continuous and clarity > _IMPROVING * state.clarity
-    if (poor and job.clock_s - since_s < _SETTLING_S) or (improving and job.clock_s - since_s < 3 * _SETTLING_S):
+    if (poor and job.clock_s - since_s < _SETTLING_S) or (improving and job.clock_s - since_s < _IMPROVING_S):
         return Initialising("no_anchor", since_s, clarity), Estimate(job.size, "no_anchor")
     before = job.map
     track = adopt(job, "first_frame", first_pose(job), 0.0)
@@ -181,7 +183,8 @@ def _recover(job: Job, state: Lost) -> Outcome:
 
 def _shortlist(job: Job, tied: list[Anchor], back_off: BackOff) -> tuple[list[Anchor], list[Anchor]]:
     if not job.continuous:
-        return tied, tied[:3] + tied[3:][back_off.failures % max(1, len(tied) - 3) :][:1]
+        likely, others = tied[:_LIKELY_ANCHORS], tied[_LIKELY_ANCHORS:]
+        return tied, likely + ([others[back_off.failures % len(others)]] if others else [])
     # A scene at the edge of sight is found and lost again and again.
     near, far = back_off.shortlist(tied) if job.buckets.take("search") else (tied[:1], [])
     return near, [] if job.frame.faint else far
@@ -194,8 +197,8 @@ def _bridge(job: Job, before: State) -> list[Anchor]:
     view, measured = before.spare
     picture = job.features.of_frame(view, job.map)
     registrar = Registrar(picture, job.frame, measured.anchor.variances, job.prior)
-    matches = picture.view.size == job.view.size == measured.anchor.view.size and registrar.where_expected(
-        measured.pose.warp.inverse().at_rest()
+    matches = picture.view.size == job.view.size == measured.anchor.view.size and tiling.where_expected(
+        registrar, measured.pose.warp.inverse().at_rest()
     )
     if not (matches and picture.fit_to_anchor and job.buckets.take("addition")):
         return []
