@@ -130,7 +130,8 @@ def _from_file(path: Path) -> list[Zone]:
             raise UserError(f"it is past the limit of {_MAX_FILE_BYTES // 10**6} MB")
         document = json.loads(path.read_bytes())
         size = (int(document["imageWidth"]), int(document["imageHeight"])) if document.get("imageWidth") else None
-        for label, rings in _named_rings(document, path.stem):
+        for given, rings in _named_rings(document, path.stem):
+            label = given.encode(errors="replace").decode()  # half an emoji, or a file's name that is not UTF-8
             vertices, *others = (np.array(ring, float)[:, :2] for ring in rings)
             every = np.concatenate([vertices, *others])
             if len(every) > MAX_VERTICES or len(zones) >= MAX_POLYGONS:

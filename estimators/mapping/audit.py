@@ -16,8 +16,8 @@ from framedrift.estimators.matching import keypoints
 from framedrift.estimators.solving import layers, rivals
 from framedrift.estimators.solving.registration import LEAST_FIRMNESS, Registrar, Registration
 
-_DOUBT_PER_MOVE = 1.5
-"""The move is known roughly, and is larger at the corners."""
+_DOUBT_PER_MOVE = 2
+"""What stands still draws the peak of a phase correlation towards itself, by up to half."""
 _SAME_GAIN = 0.75, 1.33
 SOUND_INLIER_RATIO = 0.8
 """With this many landmarks in place, the lens is clean and the rows are straight."""
@@ -68,7 +68,7 @@ def audit(registrar: Registrar, measured: Measurement) -> Audit:
     dirty_lens, bend = _flaws(registrar, warp) if flawed else (False, 0.0)
     same_look = support is not None and same_gain and support.mismatch < _SAME_LOOK
     hidden = same_look and ratio < _HIDDEN_SHARE * measured.anchor.usual_area
-    shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * layers.moved_behind(anchor.view, frame.view, warp)
+    shift, doubt = frame.shift_from(anchor), _DOUBT_PER_MOVE * layers.moved_behind(anchor, frame, warp)
     response = shift.response if shift else None
     return Audit(response, None, photometric, relit, frame.infrared, dirty_lens, bend, hidden, ratio, doubt)
 
@@ -115,6 +115,6 @@ def row_bend(registrar: Registrar, warp: RayWarp) -> float:
         return 0.0
     points, variances = landmarks.patches.points, registrar.variances[landmarks.cells]
     points = points[variances <= max(_CALM_VARIANCE, quantile(variances, _CALMEST_SHARE))]
-    found, flow_px = quality.sparse_flow(anchor, frame, points, warp(points))
-    bend = quality.row_bend_px(points[found], flow_px[found]) / px_per_unit(size_of(anchor))
+    found, flow_px = quality.sparse_flow(anchor, frame, points, places := warp(points))
+    bend = quality.row_bend_px(places[found], flow_px[found]) / px_per_unit(size_of(anchor))
     return bend if bend * px_per_unit(_BEND_SIZE) > registrar.anchor.settings.quality.bend_px else 0.0

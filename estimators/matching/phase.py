@@ -12,6 +12,8 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 
 _PEAK_WIDTH_PX = 1.0
+DOMINANT_RESPONSE = 0.4
+"""The peaks share a height of one, so no other is likely to be higher than one of this height."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
+from framedrift.estimators.matching import phase
 from framedrift.estimators.solving import companies, layers, tiling
 from framedrift.estimators.solving.registration import LandmarkSupport, Registrar, Registration, TileSupport
 
@@ -26,8 +27,6 @@ _DISTINCT_SHARE, _EXPECTED_ODDS, _CLEAR_ODDS = 0.15, 1.5, 1.3
 _CLOSE_SECOND = 0.8
 _AT_REST_PX, _ALL_AROUND, _ON_SENSOR_SHARE = 0.3, 0.7, 0.3
 _MOST_ROUNDS = 8
-_DOMINANT_RESPONSE, _AGREEING_PX = 0.4, 1.5
-"""The peaks of a phase correlation share a height of one. The distance is in the frame's own pixels."""
 _MOST_LANDMARKS = 0.5
 CLEAR_INLIER_RATIO = 0.3
 """Of landmarks. With this many in place, the tiles need not be asked."""
@@ -98,7 +97,7 @@ def _from_phase_peak(registrar: Registrar, warp: RayWarp) -> float:
     shift = registrar.frame.shift_from(registrar.anchor)
     return (
         math.dist(shift.units, warp(np.zeros((1, 2)))[0])
-        if shift and shift.response >= _DOMINANT_RESPONSE
+        if shift and shift.response >= phase.DOMINANT_RESPONSE
         else math.inf
     )
 
@@ -115,9 +114,8 @@ def beyond_question(registrar: Registrar, held: Registration) -> bool:
     """
     support = held.landmarks
     most = support and support.matched_ratio > _MOST_LANDMARKS and support.inlier_ratio > CLEAR_INLIER_RATIO
-    if most and layers.at_rest(held.pose.warp, view := registrar.frame.view):  # even a small move may be hidden
-        return _from_phase_peak(registrar, held.pose.warp) * px_per_unit(view.luma_size) < _AGREEING_PX
-    return bool(most) and phase_agrees(registrar, held.pose.warp)
+    scale_px = px_per_unit(registrar.frame.view.luma_size)
+    return bool(most) and _from_phase_peak(registrar, held.pose.warp) * scale_px < layers.PHASE_ERROR_PX
 
 
 def guesses(registrar: Registrar, held: Registration) -> Iterator[RayWarp]:

@@ -119,8 +119,9 @@ def follow_bent(job: Job, track: Track, anchor: Anchor, fine: Registration | Non
     registrar = job.registrar(anchor)
     if not (bend := row_bend(registrar, track.predicted)):
         return None
-    found = registrar.by_landmarks(track.predicted, coarse=True) or fine
-    if not (found and found.landmarks and found.landmarks.matched_ratio > _BENT_MATCHED_RATIO):
+    coarse = registrar.by_landmarks(track.predicted, coarse=True)
+    recognised = coarse and coarse.landmarks and coarse.landmarks.matched_ratio > _BENT_MATCHED_RATIO
+    if (found := coarse if recognised else fine) is None:
         return None
     return track._replace(audit=track.audit._replace(bend=bend)), bent(job, anchor, found, bend)
 

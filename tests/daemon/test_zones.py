@@ -100,3 +100,12 @@ def test_a_caption_is_not_a_valid_pixel(tmp_path):
     cv2.imwrite(str(tmp_path / "1.png"), shot(caption="NORTH FIELD 06:41:07"))
     zones = {"polygons": {"corner": [[0, 0], [150, 0], [150, 40], [0, 40]]}}
     assert next(framedrift.analyze(tmp_path, {"zones": zones}))["zone_in_view"]["corner"] < 0.7
+
+
+def test_a_name_that_ends_in_half_an_emoji_is_still_published(tmp_path):
+    shape = {"label": "plot \ud83c", "points": [[100, 100], [200, 100], [200, 200]], "shape_type": "polygon"}
+    (tmp_path / "zones.json").write_text(json.dumps({"shapes": [shape]}))
+    (result,) = framedrift.analyze(
+        write_pictures(tmp_path / "in", [0]), {"zones": {"files": [tmp_path / "zones.json"]}}
+    )
+    assert list(result["zones"]) == ["plot ?"]

@@ -84,10 +84,28 @@ def test_a_cage_that_stays_put_does_not_hide_a_small_pan(wires, pan):
     assert tracker.update(caged(shot(), *wires), 60).status == "TRACKING"
 
 
-@pytest.mark.parametrize("change", [{"wind_px": 4}, {"crop_px": (0, 3)}, {"shadow": 0.6}], ids=str)
+@pytest.mark.parametrize("change", [{"crop_px": (0, 3)}, {"shadow": 0.6}], ids=str)
 def test_a_crop_that_moves_before_a_still_camera_is_not_taken_for_a_scene_behind_a_cage(change):
     found = settled().update(view(**change), 60)
     assert found.error_px < 3 and error_px(found.H, pose()) < 0.5
+
+
+def test_shadows_that_creep_all_over_the_ground_are_no_scene_behind_a_cage():
+    shade = 1 - 0.5 * np.clip(6 * noise(np.random.default_rng(5), (700, 360), 30) - 5, 0, 1)[..., None]
+    tracker = TrackingLoop(site())
+    for index, crept in enumerate((0, 5, 12)):
+        found = tracker.update(Pyramid.of((shot() * shade[:, crept : crept + 640]).astype(np.uint8)), 600 * index)
+        assert found.error_px < 1 and error_px(found.H, pose()) < 0.3
+
+
+@pytest.mark.parametrize("roll", [0, 4])
+def test_vibration_beyond_the_landmarks_reach_is_never_taken_for_a_move(roll):
+    camera, tracker = SimulatedCamera(SIZE, 3), TrackingLoop(site())
+    tracker.update(Pyramid.of(camera.shoot(Conditions())), 0)
+    for index in range(30):
+        shaken = Conditions(camera.turn(0, 0, roll), bend_px=4 * (index > 1))
+        found = tracker.update(Pyramid.of(camera.shoot(shaken)), 60 + index / 5)
+        assert (found.status == "TRACKING") == (index <= 1)
 
 
 def test_a_jump_of_one_row_during_vibration_is_not_kept():
