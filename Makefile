@@ -2,6 +2,8 @@ PYTHON ?= $(or $(shell sh deploy/python.sh),$(error no Python to use))
 VENV := .venv
 INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV) --constraint requirements.lock
 RUN := $(VENV)/bin/python
+# uv compiles nothing as it installs, and the tests start hundreds of processes.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm test-systemd
 
