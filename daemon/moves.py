@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, median
 
 LONGEST_KNOCK_GAP_S = 5 * 86400
 """Across a longer gap between pictures, a step may as well be creep."""
@@ -66,7 +66,7 @@ def pose_interval_s(settle_s: float) -> float:
 
 def _half_window(poses: Poses, settle_s: float) -> int:
     """A move must outlast this many poses."""
-    usual_s = max(float(_middle(np.diff(poses.clock_s))), pose_interval_s(settle_s))
+    usual_s = max(float(median(np.diff(poses.clock_s))), pose_interval_s(settle_s))
     return max(1, math.ceil(settle_s / usual_s - 0.01))
 
 
@@ -74,14 +74,8 @@ def _without_strays(corners_px: Array, half: int) -> Array:
     padded = np.pad(corners_px, ((half, half), (0, 0), (0, 0)), "edge")
     windows = sliding_window_view(padded, 2 * half + 1, 0)
     return np.concatenate(
-        [_middle(np.moveaxis(windows[start : start + 4096], -1, 0)) for start in range(0, len(windows), 4096)]
+        [median(np.moveaxis(windows[start : start + 4096], -1, 0)) for start in range(0, len(windows), 4096)]
     )
-
-
-def _middle(values: Array) -> Array:
-    """The median along the first axis. On a few values, `np.median` spends most of its time on being general."""
-    ordered = np.sort(values, 0)
-    return np.asarray((ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2)
 
 
 def _usual(changes: Array, gaps_s: Array, at: int) -> tuple[Array, float]:
@@ -93,8 +87,8 @@ def _usual(changes: Array, gaps_s: Array, at: int) -> tuple[Array, float]:
     if not len(near):
         return np.zeros((4, 2)), 0.0
     peers = changes[near[:_PEERS]]
-    usual = _middle(peers)
-    return usual, float(_middle(size_px(peers - usual)))
+    usual = median(peers)
+    return usual, float(median(size_px(peers - usual)))
 
 
 def _creep(poses: Poses, breaks: list[int]) -> Array:
@@ -126,9 +120,9 @@ def jumps(poses: Poses, least_px: float, settle_s: float) -> list[Jump]:
         [(0, 0, 0.0), *runs], runs, [*runs[1:], (count, 0, 0.0)], strict=False
     ):
         sides = slice(max(since, first - _LEVEL_POSES), first), slice(last, min(until, last + _LEVEL_POSES))
-        before, after = (_middle(steady.corners_px[each] - poses.clock_s[each, None, None] * rate) for each in sides)
+        before, after = (median(steady.corners_px[each] - poses.clock_s[each, None, None] * rate) for each in sides)
         within_s = float(poses.clock_s[last] - poses.clock_s[first - 1])
-        bound_px = math.hypot(*(_middle(poses.bounds_px[each]) for each in sides))
+        bound_px = math.hypot(*(median(poses.bounds_px[each]) for each in sides))
         if size_px(after - before) > max(least_px, noise_px, bound_px) + size_px(rate * within_s) / 2:
             found.append(Jump(first, after - before, within_s, last + half < count))
     return found
@@ -150,7 +144,7 @@ def creep(poses: Poses, found: list[Jump], settle_s: float) -> Creep:
     steady = poses._replace(corners_px=_without_strays(poses.corners_px, _half_window(poses, settle_s)))
     rate = _creep(steady, breaks)
     level = np.split(poses.corners_px - poses.clock_s[:, None, None] * rate, breaks)
-    strays_px = np.concatenate([size_px(each - np.median(each, 0)) for each in level])
+    strays_px = np.concatenate([size_px(each - median(each)) for each in level])
     strays_px *= strays_px > poses.bounds_px
     px_per_s = float(size_px(rate))
     return Creep(px_per_s, px_per_s * float(np.ptp(poses.clock_s)), float(np.quantile(strays_px, 0.95, method="lower")))

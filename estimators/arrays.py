@@ -1,4 +1,4 @@
-"""Names for the shapes that cross module borders, and a quick statistic."""
+"""Names for the shapes that cross module borders, and two quick statistics."""
 
 from typing import Any
 
@@ -16,3 +16,10 @@ def quantile(values: Array, share: float) -> float:
     """The nearest of the values. `np.quantile` spends ten times as long on being general."""
     rank = round(share * (values.size - 1))
     return float(np.partition(values, rank, None)[rank])
+
+
+def median(values: Array) -> Array:
+    """Along the first axis. `np.median` is slow on a few values, and loads a megabyte of masked arrays."""
+    middle = (len(values) - 1) // 2, len(values) // 2
+    ordered = np.partition(values, middle, 0)
+    return np.asarray(ordered[middle[0]] / 2 + ordered[middle[1]] / 2)

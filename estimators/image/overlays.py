@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size, quantile
+from framedrift.estimators.arrays import Array, Size, median, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
 from framedrift.estimators.image.pyramid import Pyramid, fitted, resized
 
@@ -35,7 +35,7 @@ def _stands_alone(strokes: Array, x: int, y: int, width: int, height: int) -> bo
 
 def _label(band: Array, printed: Array, unit: float) -> Array:
     """Print on a plain ground of its own, from the left corner to within the band, as PhenoCam has it."""
-    ground = cv2.absdiff(band, np.full_like(band, np.median(band[: round(12 * unit), : round(60 * unit)]))) < 12
+    ground = cv2.absdiff(band, np.full_like(band, quantile(band[: round(12 * unit), : round(60 * unit)], 0.5))) < 12
     solid = cv2.morphologyEx(ground.view(np.uint8), cv2.MORPH_CLOSE, _box(11 * unit, 9 * unit))
     labels = cv2.connectedComponents(cv2.morphologyEx(solid, cv2.MORPH_OPEN, _box(9 * unit, 7 * unit)))[1]
     label = (labels == labels[round(5 * unit), round(20 * unit)]) & (labels > 0)
@@ -75,7 +75,7 @@ def _captions_in(band: Array) -> Array:
     ruled = np.flatnonzero((cv2.absdiff(band[2:], band[:-2]) > 16).mean(1) > 0.85)
     if len(ruled):
         banner = band[: ruled[-1] + 1]
-        flat = np.mean(cv2.absdiff(banner, np.full_like(banner, np.median(banner))) < 6) > 0.6
+        flat = np.mean(cv2.absdiff(banner, np.full_like(banner, quantile(banner, 0.5))) < 6) > 0.6
         found[: ruled[-1] + round(5 * unit)] |= 255 if flat else 1
     return found
 
@@ -120,10 +120,10 @@ def _rim(view: Pyramid) -> Array:
     rim = np.isin(labels, at_corners).view(np.uint8)
     rows, columns = np.nonzero(cv2.morphologyEx(rim, cv2.MORPH_GRADIENT, _box(3, 3)))
     radii = np.hypot(columns - (grey.shape[1] - 1) / 2, rows - (len(grey) - 1) / 2)
-    if not len(radii) or np.median(np.abs(radii / np.median(radii) - 1)) > 0.03:  # a dark night's corners are ragged
+    if not len(radii) or median(np.abs(radii / median(radii) - 1)) > 0.03:  # a dark night's corners are ragged
         return np.zeros_like(grey)
     down, across = np.indices(grey.shape)
-    return np.asarray(255 * (np.hypot(across - across.mean(), down - down.mean()) > 0.94 * np.median(radii)), np.uint8)
+    return np.asarray(255 * (np.hypot(across - across.mean(), down - down.mean()) > 0.94 * median(radii)), np.uint8)
 
 
 def first_evidence(view: Pyramid) -> Array:

@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array, quantile
+from framedrift.estimators.arrays import Array, median, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
 from framedrift.estimators.image.pyramid import resized
 
@@ -119,6 +119,6 @@ def row_bend_px(places: Array, flow: Array) -> float:
     apart = np.abs(np.diff(places[:, 0])) > 0.25
     if apart.sum() < 15:
         return 0.0
-    overall = np.median(np.linalg.norm(flow - np.median(flow, axis=0), axis=1))
-    within_rows = np.median(np.linalg.norm(np.diff(flow, axis=0), axis=1)[apart])
+    overall = median(np.linalg.norm(flow - median(flow), axis=1))
+    within_rows = median(np.linalg.norm(np.diff(flow, axis=0), axis=1)[apart])
     return float(overall) if within_rows < 0.45 * overall else 0.0

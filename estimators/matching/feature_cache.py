@@ -8,7 +8,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Size, quantile
 from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import light, overlays, quality
@@ -67,7 +67,7 @@ class FeatureCache:
     @property
     def flatness(self) -> str:
         """The reason to give for a picture without detail."""
-        return "dark" if np.median(self.view.thumbnail[::4, ::4]) < self.settings.quality.dark_level else "obscured"
+        return "dark" if quantile(self.view.thumbnail[::4, ::4], 0.5) < self.settings.quality.dark_level else "obscured"
 
     @cached_property
     def infrared(self) -> bool:

@@ -20,7 +20,7 @@ from framedrift.estimators.solving.prior import NO_EVIDENCE, Evidence, Prior
 _SHARES = np.array([0, 0.1, 0.25, 0.5, 0.75, 0.9, 1])
 _NEARLY_AS_SURE, _LEAST_SHARE = 1.0, 0.25
 """In log-determinants. Evidence that is nearly as sure as the other keeps this share, which wears a mistake away."""
-_MOTION = np.setdiff1d(np.arange(PARAMETERS), np.arange(PARAMETERS)[LENS])
+_MOTION = np.delete(np.arange(PARAMETERS), LENS)
 _KNOWN_FOCAL_TERM = 0.2
 """Its relative deviation when the focal length is known within a tenth."""
 _DATA_SHEET_ERROR = 0.08

@@ -110,7 +110,7 @@ def _routine_audit(job: Job, track: Track, chosen: Measurement) -> tuple[Track, 
     chosen, audit = _by_keypoints(job, chosen, track.audit._replace(inlier_ratio=None))
     if not audit.bend:
         _learn_sensor(job, chosen)
-    if job.continuous and not (chosen.registration.tiles or job.policy.thin(chosen)):
+    if job.continuous and not job.policy.thin(chosen):
         job.features.shed()
     return track._replace(audit=audit, audit_at_s=job.clock_s + job.settings.tracking.audit_interval_s), chosen
 
