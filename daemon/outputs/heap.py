@@ -9,18 +9,22 @@ import math
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Result
 
-_INTERVAL_S = 10
+_INTERVAL_S, _AFTER_AUDIT_S = 15, 0.5
+"""An audit is what frees most on a steady track. The sweep waits a moment, so that no one frame bears both."""
 
 
 class HeapTrimmer(Output):
     def __init__(self) -> None:
         gc.collect()
         gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
-        self._libc, self._swept_at_s = ctypes.CDLL("libc.so.6"), -math.inf
+        self._libc, self._due_s = ctypes.CDLL("libc.so.6"), -math.inf
 
     def result(self, result: Result) -> None:
-        if abs(result.frame.clock_s - self._swept_at_s) >= _INTERVAL_S:
-            self._swept_at_s = result.frame.clock_s
+        clock_s = result.frame.clock_s
+        if "photometric" in result.estimate.signals:
+            self._due_s = min(self._due_s, clock_s + _AFTER_AUDIT_S)
+        if clock_s >= self._due_s:
+            self._due_s = clock_s + _INTERVAL_S + _AFTER_AUDIT_S
             # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection.
             gc.collect()
             self._libc.malloc_trim(0)  # a search frees tens of megabytes, which the C library would keep
