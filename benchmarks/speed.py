@@ -312,7 +312,7 @@ _ONCE = ("commands", "board")
 @click.command(help=__doc__)
 @click.option("--board", is_flag=True, help="Only the steady frame, and the frame rate that this machine can keep up.")
 @click.option("--only", multiple=True, type=click.Choice(_PARTS))
-@click.option("--seed", "seeds", multiple=True, default=(41, 42, 43), show_default=True)
+@click.option("--seed", "seeds", multiple=True, default=(51, 52, 53), show_default=True)
 @click.option("--before", help="The `framedrift` command of an earlier release, to compare with.")
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder in which to keep the clips for another run.")
 def main(board: bool, only: tuple[str, ...], seeds: tuple[int, ...], before: str | None, keep: Path | None) -> None:
