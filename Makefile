@@ -13,7 +13,8 @@ help:  ## This list
 demo: $(VENV)/.demo  ## Run the daemon on a simulated farm camera (SECONDS=N ends it)
 	@$(VENV)/bin/framedrift demo $(if $(SECONDS),--seconds $(SECONDS))
 
-test: lint tools  ## Fetch what the tests need, then lint and test
+test: $(VENV)/.dev  ## Fetch what the tests need, then lint and test
+	@$(MAKE) --no-print-directory -j 2 lint tools
 	$(RUN) -m pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.dev

@@ -71,7 +71,8 @@ class Lens(NamedTuple):
             q = np.minimum(scale * scale * across, 9)
             miss = 1 + q * (k1 + q * (k2 + q * k3)) - scale * depth
             slope = 2 * q * (k1 + q * (2 * k2 + 3 * k3 * q)) - scale * depth
-            scale = scale * (1 - np.minimum(np.maximum(miss / np.minimum(slope, -0.1), -0.3), 0.3))
+            step = np.maximum(miss / np.minimum(slope, -0.1), -0.3)
+            scale = scale * (1 - np.minimum(step, 0.3))
         points = np.empty((len(depth), 2))
         points[:, 0], points[:, 1] = scale * x + centre_x, scale * y + centre_y
         return points

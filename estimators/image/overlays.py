@@ -131,7 +131,9 @@ def first_evidence(view: Pyramid) -> Array:
     outlines, rim = (
         cv2.resize(each, EVIDENCE_SIZE, interpolation=cv2.INTER_AREA) for each in (_outlines(view), _rim(view))
     )
-    return np.asarray(np.maximum(0.6 * (outlines > 0), rim > 127), np.float32)
+    evidence = np.zeros(rim.shape, np.float32)
+    evidence[outlines > 0], evidence[rim > 127] = 0.6, 1
+    return evidence
 
 
 def _pooled_product(one: Array, other: Array) -> Array:

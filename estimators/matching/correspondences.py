@@ -31,8 +31,8 @@ class Correspondences(NamedTuple):
 def whitening_for(information: Array) -> Array:
     """Only the shape of each 2x2 matrix matters."""
     strength, axes = np.linalg.eigh(information)
-    relative = np.sqrt(np.clip(strength / np.maximum(strength[:, 1:], 1e-12), 1e-3, 1))
-    return np.asarray(relative[:, :, None] * axes.transpose(0, 2, 1))
+    shares: Array = strength / strength[:, 1:].clip(1e-12)  # nested in numpy's functions, this takes mypy minutes
+    return np.asarray(shares.clip(1e-3, 1)[:, :, None] ** 0.5 * axes.transpose(0, 2, 1))
 
 
 def whitened(whitening: Array, shifts_px: Array) -> Array:

@@ -115,9 +115,8 @@ class _Window:
 
     def variances(self, residuals_px: Array) -> Array:
         squares = np.square(residuals_px)
-        squared = np.einsum(
-            "...ln,ln->...n", np.minimum(squares[..., 0, :] + squares[..., 1, :], _MOST_PX2), self._shares
-        )
+        clipped = np.minimum(squares[..., 0, :] + squares[..., 1, :], _MOST_PX2)
+        squared = np.einsum("...ln,ln->...n", clipped, self._shares)
         lasting = np.square(np.einsum("...lin,ln->...in", residuals_px, self._shares)).sum(-2).clip(0, _LASTING_PX2)
         return np.asarray(np.maximum(0, squared - lasting * (self.pace.forgiven * (1 - 1 / len(self._matched)))))
 

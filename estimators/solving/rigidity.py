@@ -49,7 +49,7 @@ def _switched(registrar: Registrar, ground: Ground, companies: Companies, best: 
     """To the `best` company, if its landmarks hold."""
     support, variances, history = ground.registration.landmarks, ground.variances.copy(), ground.history
     assert support
-    variances[support.landmarks.cells] = np.where(support.matched, np.minimum(companies.variances[best], 1), 1)
+    variances[support.landmarks.cells] = np.where(support.matched, companies.variances[best].clip(max=1), 1)
     guess = support.fit.pose.warp.stepped(companies.steps[best])
     if (moved := registrar._replace(variances=variances).by_landmarks(guess)) is None:
         return ground
