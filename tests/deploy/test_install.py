@@ -34,9 +34,8 @@ def test_the_unit_is_valid_and_its_exposure_is_two_or_less(tmp_path, drop_in):
 
 def test_install_repeats_upgrades_and_uninstalls_without_touching_anchors(tmp_path):
     def make(*arguments):
-        subprocess.run(
-            ["make", "-s", "-C", ROOT, f"DESTDIR={tmp_path}", f"PYTHON={sys.executable}", *arguments], check=True
-        )
+        settings = f"DESTDIR={tmp_path}", f"PYTHON={sys.executable}", "PIP_COMPILE=false"  # compiling is half the time
+        subprocess.run(["make", "-s", "-C", ROOT, *settings, *arguments], check=True)
 
     make("install", "CAMERA=one")
     site_file, anchors = tmp_path / "etc/framedrift/one.yaml", tmp_path / "var/lib/framedrift/anchors.db"
