@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import av
 import click
@@ -41,6 +41,7 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.models.runtime import OnnxModel
 
+T = TypeVar("T")
 _LIVE_S, _HOUR_FRAMES = 15, 90_100
 _CORES = sorted(os.sched_getaffinity(0))
 
@@ -105,11 +106,11 @@ def _child(*arguments: object, cores: int = 1, command: Sequence[str] = rig.FRAM
     return Cost(ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - started_s, peak_mb)
 
 
-def _load(daemon: rig.Daemon, meanwhile: Callable[[], None]) -> float:
-    """In per cent of a core."""
+def _load(daemon: rig.Daemon, meanwhile: Callable[[], T]) -> tuple[float, T]:
+    """In per cent of a core, with what was done meanwhile."""
     before, started_s = daemon.metric("process_cpu_seconds_total") or 0, time.monotonic()
-    meanwhile()
-    return 100 * ((daemon.metric("process_cpu_seconds_total") or 0) - before) / (time.monotonic() - started_s)
+    done = meanwhile()
+    return 100 * ((daemon.metric("process_cpu_seconds_total") or 0) - before) / (time.monotonic() - started_s), done
 
 
 def _watch(url: str) -> None:
@@ -173,7 +174,7 @@ class Bench:
         """Two seconds of frames, from memory, again and again. The hourly save and the sweeps of the heap count too."""
         with av.open(str(self.live_clip(20))) as container:
             stream = container.streams.video[0]
-            stream.thread_count = 1
+            stream.codec_context.thread_count = 1
             keyframes = [_cpu_ms(packet.decode) for packet in container.demux(stream) if packet.is_keyframe]
         loop = list(islice(open_footage(self.live_clip(20)), 50))
         frames = (
@@ -193,7 +194,7 @@ class Bench:
         """Processor seconds for each second of video."""
         with av.open(source, options={"rtsp_transport": "tcp"}) as container:
             stream, started, played_s = container.streams.video[0], time.process_time(), 0.0
-            stream.thread_count = 1
+            stream.codec_context.thread_count = 1
             for frame in container.decode(stream):
                 played_s = frame.time or 0.0
                 if seconds and played_s > seconds:
@@ -210,7 +211,7 @@ class Bench:
             )
             camera.start(self.live_clip(80))
             broker.start()
-            bare, loads = 100 * self._decoding_s(camera.url, _LIVE_S), {}
+            loads = {}
             for decode in ("keyframes", "all"):
                 daemon.configure(
                     source={"url": camera.url, "decode": decode, "frozen_after_s": None}, mqtt={"port": broker.port}
@@ -218,11 +219,12 @@ class Bench:
                 daemon.start(MALLOC_ARENA_MAX="2")
                 daemon.tracking()
                 time.sleep(4)
-                loads[decode] = _load(daemon, partial(time.sleep, _LIVE_S))
+                # Side by side, since a virtual core's speed drifts by a third from one minute to the next.
+                loads[decode] = _load(daemon, lambda: 100 * self._decoding_s(camera.url, _LIVE_S))
             assert daemon.process
             load = "% of a core"
-            yield Row("the live daemon on 1080p25, against plain decoding", loads["all"], bare, load, "1.0")
-            yield Row("the same on keyframes only", loads["keyframes"], bare, load)
+            yield Row("the live daemon on 1080p25, against plain decoding", *loads["all"], load, "1.0")
+            yield Row("the same on keyframes only", *loads["keyframes"], load)
             yield Row("its resident memory", _memory_mb(daemon.process.pid, "VmRSS"), None, "MB", "140")
             for name, url in (
                 ("a scrape", f"http://127.0.0.1:{daemon.port}/metrics"),
@@ -233,8 +235,8 @@ class Bench:
             ):
                 seconds = [requests.get(url, timeout=10).elapsed.total_seconds() for _ in range(9)]
                 yield Row(name, 1000 * float(np.median(seconds)))
-            watched = _load(daemon, partial(_watch, f"{daemon.page}/rectified.mjpg"))
-            yield Row("the daemon with a viewer of rectified.mjpg", watched, bare, load)
+            watched, _ = _load(daemon, partial(_watch, f"{daemon.page}/rectified.mjpg"))
+            yield Row("the daemon with a viewer of rectified.mjpg", watched, loads["all"][1], load)
             written = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "camera.yaml"
             yield Row(
                 "`init` on that camera, by the clock", _child("init", camera.url, "--output", written).wall_s, None, "s"

@@ -30,6 +30,8 @@ _LEAST_PX = 2.5
 """A shorter shift cannot be told from the first layer's own jitter."""
 _SAME_LEVELS, _LEAST_MOVED_AREA = 3, 0.15
 """Against the area that is in place. Simulated shadows gave 0.03 to 0.3, mostly under this; meshes, mostly over it."""
+_ALL_IN_PLACE = 0.85
+"""A response of the thumbnails that leaves no room for a second layer in them."""
 _ALIKE_SHARE, _LEAST_QUARTERS = 0.6, 3
 """A crop seldom moves three quarters of a picture as one."""
 PHASE_ERROR_PX = 1.5
@@ -66,19 +68,19 @@ def _second_layer(anchor: Array, frame: Array) -> float:
     """How far it has moved, in units, between two grey pictures; 0 if none has. It reaches a third of a window."""
     size, votes, layered = size_of(anchor), np.zeros((_SIDE_PX, _SIDE_PX), np.float32), []
     origins = project(to_pixels(size), cell_centres(size, _WINDOWS)) - _SIDE_PX / 2
-    for left, top in origins.clip(0, np.array(size) - _SIDE_PX).astype(int).tolist():
+    shifts_px = np.indices(votes.shape) - _SIDE_PX // 2
+    far = np.hypot(*shifts_px) > _LEAST_PX
+    for done, (left, top) in enumerate(origins.clip(0, np.array(size) - _SIDE_PX).astype(int).tolist(), 1):
         one, other = (each[top : top + _SIDE_PX, left : left + _SIDE_PX] for each in (anchor, frame))
         in_place, moved = phase.layers(phase.spectrum(one), phase.spectrum(other))
         if in_place > _LEAST_IN_PLACE + _SPILL * moved.max():
             summits = moved > _SUMMIT * cv2.dilate(moved, np.ones((5, 5)))  # a short shift has a wide foot
             deviations = np.where(summits, moved, np.minimum(moved, 0)) / (cv2.meanStdDev(moved)[1].item() + 1e-6)
-            votes += (deviations / _SURE_DEVIATIONS).clip(-1, 1)
+            votes += far * (deviations / _SURE_DEVIATIONS).clip(-1, 1)
             layered.append((one, other))
-    shifts_px = np.indices(votes.shape).reshape(2, -1) - _SIDE_PX // 2
-    best = (votes.ravel() * (np.hypot(*shifts_px) > _LEAST_PX)).argmax()
-    if votes.flat[best] <= _LEAST_WINDOWS:
-        return 0.0
-    (down, across), scale_px = shifts_px[:, best].tolist(), px_per_unit(size)
+        if votes.max() + len(origins) - done <= _LEAST_WINDOWS:
+            return 0.0
+    (down, across), scale_px = shifts_px.reshape(2, -1)[:, votes.argmax()].tolist(), px_per_unit(size)
     moved_area, still_area = np.sum([_explained(*pair, (down, across)) for pair in layered], 0)
     return math.hypot(down, across) / scale_px if moved_area > _LEAST_MOVED_AREA * still_area else 0.0
 
@@ -88,5 +90,7 @@ def moved_behind(anchor: FeatureCache, frame: FeatureCache, held: RayWarp) -> fl
     one, other = anchor.view, frame.view
     if one.luma_size != other.luma_size or min(other.thumbnail.shape) < _SIDE_PX or not at_rest(held, other):
         return 0.0
-    layered = _second_layer(one.luma, other.luma) or _second_layer(one.thumbnail, other.thumbnail)
+    layered, whole = _second_layer(one.luma, other.luma), frame.shift_from(anchor)
+    if not layered and whole and whole.response < _ALL_IN_PLACE:
+        layered = _second_layer(one.thumbnail, other.thumbnail)
     return max(layered, _whole(anchor, frame))
