@@ -81,7 +81,8 @@ def test_a_cage_that_stays_put_does_not_hide_a_small_pan(wires, pan):
     for clock_s in range(4, 24, 3):
         found = tracker.update(caged(shot(pan), *wires), clock_s + 0.5)
         assert error_px(found.H, pose(pan)) < (1 if found.status == "TRACKING" else max(1, found.error_px))
-    assert tracker.update(caged(shot(), *wires), 60).status == "TRACKING"
+    back = [tracker.update(caged(shot(), *wires), clock_s) for clock_s in range(26, 46, 3)]
+    assert back[-1].status == "TRACKING" and error_px(back[-1].H, pose()) < 0.3
 
 
 @pytest.mark.parametrize("change", [{"crop_px": (0, 3)}, {"shadow": 0.6}], ids=str)
