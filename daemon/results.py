@@ -80,7 +80,7 @@ class Result:
 
     @cached_property
     def json(self) -> str:
-        """As `to_json` gives it, in a quarter of the time. It takes no half of a surrogate pair."""
+        """By a quicker encoder than `to_json`, which refuses half a surrogate pair and writes NaN as null."""
         return pydantic_core.to_json(self.fields, ensure_ascii=True, inf_nan_mode="null").decode()
 
     @property

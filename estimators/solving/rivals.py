@@ -39,8 +39,8 @@ def _by_what_is_unique(held: TileSupport, rival: TileSupport) -> int:
     gains = (rival.correlations - held.correlations)[(held.inliers | rival.inliers) & both]
     if abs(gains.mean()) > max(_CLEAR_CORRELATION, _CLEAR_DEVIATIONS * gains.std() / math.sqrt(len(gains))):
         return int(np.sign(gains.mean()))
-    if abs(median(gains)) > _CLEAR_CORRELATION and abs(np.sign(gains).mean()) > _MOST_TILES:
-        return int(np.sign(median(gains)))  # tiles that are half out of view spoil the mean
+    if abs(middle := median(gains)) > _CLEAR_CORRELATION and abs(np.sign(gains).mean()) > _MOST_TILES:
+        return int(np.sign(middle))  # tiles that are half out of view spoil the mean
     lead = (held.evidence - rival.evidence)[both]
     ours, theirs = float(lead[lead > 0].sum()), -float(lead[lead < 0].sum())
     most, support = max(ours, theirs), float(held.evidence[both].sum())

@@ -86,10 +86,8 @@ class _Pair:
         a, b = self.a.view, self.b.view
         if a.luma_size != b.luma_size:
             return None
-        shift, chance = (
-            phase.correlate(phase.spectrum(a.luma), phase.spectrum(b.luma)),
-            _CLEAR_PEAK / math.sqrt(a.luma.size),
-        )
+        shift = phase.correlate(phase.spectrum(a.luma), phase.spectrum(b.luma))
+        chance = _CLEAR_PEAK / math.sqrt(a.luma.size)
         if shift.response < max(self._settings.thresholds.phase_response, chance):
             return None
         error = math.radians(_UNSEEN_ROLL_DEG) + _UNSEEN_PER_SHIFT * math.hypot(*shift.units)

@@ -14,7 +14,7 @@ from framedrift.estimators.tracking.job import Job
 
 Failure = Literal["no_match", "conflict"]
 _FIRMLY_HELD = 0.8
-"""Of the firm landmarks. With this many in place, no other pose can have more."""
+"""Of the firm landmarks. With this many in place, the expected pose is not tried as well."""
 
 
 def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
