@@ -1,5 +1,6 @@
-"""Names for the shapes that cross module borders, and two quick statistics."""
+"""Names for the shapes that cross module borders, and a few quick sums."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,15 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Rows = list[list[float]]
 """A small array as plain lists."""
+Motions = Sequence[float]
+"""Eight small motions. So few are quicker as plain numbers."""
 Size = tuple[int, int]
 """Width and height in pixels."""
+
+
+def blended(one: Motions, other: Motions, share: float) -> Motions:
+    """With this share of the other."""
+    return [a + share * (b - a) for a, b in zip(one, other, strict=True)]
 
 
 def quantile(values: Array, share: float) -> float:

@@ -27,7 +27,7 @@ _PROBES_PX = _AXIS.std() * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 PROBES = len(_PROBES_PX)
 _TO_AFFINE = np.linalg.pinv(np.vstack([np.ones(PROBES), _PROBES_PX.T]))
 _BETWEEN_PROBES = (_TO_AFFINE @ _OFFSETS).astype(np.float32)
-_LEAST_ENERGY = 16
+_LEAST_AMPLITUDE, _LEAST_ENERGY = np.array(1e-3, np.float32), np.array(16, np.float32)
 """More than rounding can take from a flat patch's."""
 _NOISE_AREA_PX = 2
 """Pixels whose noise is shared, after a camera's filters and codec."""
@@ -36,10 +36,16 @@ _NOISE_AREA_PX = 2
 class Sample(NamedTuple):
     """What each patch shows in one frame."""
 
-    shifts_px: Array
-    """(2, N), whitened."""
+    across_px: Array
+    down_px: Array
+    """Its whitened shift."""
     correlations: Array
     amplitudes: Array
+
+    @property
+    def shifts_px(self) -> Array:
+        """(2, N)."""
+        return np.array([self.across_px, self.down_px], float)
 
 
 @dataclass(frozen=True)
@@ -65,13 +71,15 @@ class Patches:
         return np.ascontiguousarray(project(to_pixels(size), warp(probes)).T, np.float32).reshape(2, -1, PROBES)
 
     def sample(self, luma: Array, probes_px: Array) -> Sample:
-        across, down = probes_px.reshape(-1, PROBES).dot(_BETWEEN_PROBES).reshape(2, -1, PATCH_PX**2)
-        pixels = cv2.remap(luma, across, down, cv2.INTER_LINEAR).astype(np.float32)
+        """It neither broadcasts nor mixes types: with cold caches, each such path through numpy costs 10 µs or more."""
+        places, count = probes_px.reshape(-1, PROBES).dot(_BETWEEN_PROBES), len(self.readers)
+        pixels = cv2.remap(luma, places[:count], places[count:], cv2.INTER_LINEAR).astype(np.float32)
         columns, plane = pixels[:, :, None], pixels.dot(_PLANE)
-        read = (self.readers @ columns)[:, :, 0].T.astype(float, order="C")
+        read = (self.readers @ columns).ravel()
         energy = (pixels[:, None] @ columns - plane[:, None] @ plane[:, :, None]).ravel()
-        amplitudes = np.maximum(read[2], 1e-3)
-        return Sample(read[:2] / amplitudes, amplitudes / np.sqrt(energy + _LEAST_ENERGY), amplitudes)
+        amplitudes = np.maximum(read[2::3], _LEAST_AMPLITUDE)
+        correlations = amplitudes / np.sqrt(energy + _LEAST_ENERGY)
+        return Sample(read[::3] / amplitudes, read[1::3] / amplitudes, correlations, amplitudes)
 
     def noise_px2(self, sample: Sample) -> Array:
         """The squared error of each shift, judged by the part of its patch that neither gain nor shift explains."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.arrays import Array, Motions, Size
 from framedrift.estimators.geometry.homography import corners, flat_jacobian, inverse
 from framedrift.estimators.geometry.lens import TERMS, misplacements
 from framedrift.estimators.geometry.pose import BOUND_PER_DEVIATION
 from framedrift.estimators.geometry.ray_warp import PARAMETERS
-from framedrift.estimators.matching.patches import Sample, stretches
+from framedrift.estimators.matching.patches import PROBES, stretches
 from framedrift.estimators.solving.fit import Fit
 from framedrift.estimators.solving.registration import LandmarkSupport
 
@@ -23,11 +24,28 @@ _CAUTION = 1.5
 """Neighbours err together."""
 
 
-def _least_squares(jacobian: Array, weights: Array) -> Array:
-    """(8, 2N): the matrix that turns shifts into the motions that fit them best."""
+class Reading(NamedTuple):
+    """The landmarks in one frame. Each length is their weighted root mean square."""
+
+    step: Motions
+    correlations: Array
+    squared_px: Array
+    """Each one's residual under the pose."""
+    parting_px: float
+    """From their common motion."""
+    correction_px: float
+    """Of the guess."""
+    travel_px: float
+    held_back_px: float
+    """By the prior."""
+
+
+def _least_squares(jacobian: Array, weights: Array) -> tuple[Array, Array]:
+    """(8, 2N): the matrix that turns shifts into the motions that fit them best; and the normal matrix."""
     weighted = jacobian.T * np.concatenate([weights, weights])
     normal = weighted @ jacobian
-    return np.asarray(inverse(normal + 1e-6 * normal[0, 0] * np.eye(8)) @ weighted)
+    normal.flat[::9] += 1e-6 * normal[0, 0]
+    return inverse(normal) @ weighted, normal
 
 
 def _response(fit: Fit) -> Array:
@@ -42,27 +60,37 @@ def _at_corners(size: Size) -> Array:
 
 def influences(fit: Fit, weights: Array, size: Size) -> Array:
     """How much the picture's corners depend on each landmark."""
-    pulls = _at_corners(size) @ _response(fit) @ _least_squares(fit.jacobian_px[:, :8], weights)
+    pulls = _at_corners(size) @ _response(fit) @ _least_squares(fit.jacobian_px[:, :8], weights)[0]
     return np.asarray(np.square(pulls).reshape(-1, len(weights)).sum(0))
 
 
 class LinearFit:
     """A *step* is the anchor's eight motions since the full update."""
 
-    def __init__(self, support: LandmarkSupport, chosen: Array, weights: Array, size: Size) -> None:
-        """For the `chosen` landmarks, in a plane of `size`. One whose weight is zero is read, but has no say."""
-        fit, self.weights = support.fit, weights / weights.sum()
+    def __init__(self, support: LandmarkSupport, chosen: Array, weights: Array, size: Size, expected_px: Array) -> None:
+        """For the `chosen` landmarks, in a plane of `size`, whose residuals are `expected` to stay.
+
+        One whose weight is zero is read, but has no say.
+        """
+        fit, weights = support.fit, weights / weights.sum()
+        self.weights, self._expected_px = weights.astype(np.float32), expected_px.astype(np.float32)
         self._warp, self._size, self._patches = fit.pose.warp, size, support.landmarks.patches.only(chosen)
         by_point = fit.jacobian_px.T.reshape(PARAMETERS, 2, -1)[:, :, chosen].T
-        self._to_shifts = by_point[:, :, :8].transpose(1, 0, 2).reshape(-1, 8)
-        to_free_step = _least_squares(self._to_shifts, self.weights)
-        to_step = _response(fit) @ to_free_step
-        self._to_steps = np.concatenate([to_step, to_free_step - to_step])
+        to_shifts = by_point[:, :, :8].transpose(1, 0, 2).reshape(-1, 8)
+        to_free_step, normal = _least_squares(to_shifts, weights)
+        # Each of these takes the shifts that were read, then the guess that they were read under, then a one.
+        free = np.concatenate([to_free_step, to_free_step.dot(to_shifts), -to_free_step.dot(expected_px[:, None])], 1)
+        step = _response(fit).dot(free)
+        correction = step - np.eye(8, step.shape[1], len(to_shifts))
+        lengths = np.linalg.cholesky(normal).T @ np.array([correction, step, free - step])
+        self._solver = np.concatenate([step, correction, *lengths], dtype=np.float32)
+        self._to_shifts = to_shifts.astype(np.float32)
         probes_px = support.probes_px[:, chosen]
-        to_probes = (stretches(probes_px) @ self._patches.unwhitening @ by_point).transpose(1, 0, 2)
-        self._probes_px = (probes_px + to_probes @ fit.step[:, None]).astype(np.float32)
-        self._to_probes = to_probes[:, :, :8].reshape(-1, 8).astype(np.float32)
-        to_corners = _at_corners(size).dot(to_step)
+        moves_px = (stretches(probes_px) @ self._patches.unwhitening @ by_point).transpose(1, 0, 2)
+        self._to_probes = np.empty((probes_px.size, 9), np.float32)
+        self._to_probes.reshape(2, -1, PROBES, 9)[..., :8] = moves_px[:, :, None, :8]
+        self._to_probes[:, 8] = (probes_px + moves_px @ fit.step[:, None]).ravel()
+        to_corners = _at_corners(size).dot(step[:, : len(to_shifts)])
         self.error_per_px = _CAUTION * BOUND_PER_DEVIATION * float(np.linalg.norm(to_corners)) / math.sqrt(8)
         """The corner error, in units, for each pixel that the landmarks part from their common motion."""
         self.misfit_per_px = self._misfit(to_corners, fit.pose.lens_covariance)
@@ -76,29 +104,25 @@ class LinearFit:
         missed = (to_corners.dot(shifts_px) - errors[-4:].reshape(8, 4)).reshape(16, 2)
         return math.sqrt(abs((missed.dot(lens_covariance[:: TERMS - 1, :: TERMS - 1]) * missed).sum()) / 4)
 
-    def sample(self, plane: Array, step: Array) -> Sample:
-        """The patches, where a step would put them."""
-        if max(map(abs, step.tolist())) * self._patches.px_per_unit > _LINEAR_PX:
-            return self._patches.sample(plane, self._patches.probes_px(self._warp.stepped(step), self._size))
-        moves_px = self._to_probes.dot(step.astype(np.float32)).reshape(2, -1, 1)
-        return self._patches.sample(plane, self._probes_px + moves_px)
-
-    def fitted(self, guess: Array, shifts_px: Array, expected_px: Array, most_px: float) -> tuple[Array, Array]:
-        """The step, from the shifts that were found under a `guess` and the residuals that are `expected`.
-
-        And (5, N) squares, of how far each landmark parts from the common motion, and from the pose; is corrected,
-        and has travelled; and of how far the prior has held it back.
-        """
-        guessed_px, count = self._to_shifts.dot(guess), len(self.weights)
-        moved_px = guessed_px + shifts_px.ravel() - expected_px
+    def read(self, plane: Array, guess: Motions, most_px: float) -> Reading:
+        """Read the patches where a `guess` of the step puts them. They should part by no more than `most_px`."""
+        marks, count, guessed = self._patches, len(self.weights), np.array([*guess, 1.0], np.float32)
+        if max(map(abs, guess)) * marks.px_per_unit > _LINEAR_PX:
+            probes_px = marks.probes_px(self._warp.stepped(np.array(guess)), self._size)
+        else:
+            probes_px = self._to_probes.dot(guessed)
+        across_px, down_px, correlations, _ = marks.sample(plane, probes_px)
+        seen = np.concatenate([across_px, down_px, guessed])
         for _ in range(2):
-            steps = self._to_steps.dot(moved_px).reshape(2, 8)
-            fitted_px, held_back_px = steps.dot(self._to_shifts.T)
-            parted_px = moved_px - fitted_px
-            shifts = np.array([parted_px, parted_px + expected_px, fitted_px - guessed_px, fitted_px, held_back_px])
-            shifts *= shifts
-            squares = shifts[:, :count] + shifts[:, count:]
-            if max(squares[0].tolist()) < (_STRAY * most_px) ** 2 or self.weights.dot(squares[0]) > (2 * most_px) ** 2:
+            solved = self._solver.dot(seen)
+            residuals_px = seen[:-9] - self._to_shifts.dot(solved[8:16])
+            parted_px = residuals_px - self._expected_px
+            squares = parted_px * parted_px
+            partings = squares[:count] + squares[count:]
+            parting_px = math.sqrt(self.weights.dot(partings))
+            if max(partings.tolist()) < (_STRAY * most_px) ** 2 or parting_px > 2 * most_px:
                 break
-            moved_px = fitted_px + parted_px.clip(-_STRAY / 2 * most_px, _STRAY / 2 * most_px)
-        return steps[0], squares
+            seen[:-9] += parted_px.clip(-_STRAY / 2 * most_px, _STRAY / 2 * most_px) - parted_px
+        found, squares = solved.tolist(), residuals_px * residuals_px
+        lengths_px = math.hypot(*found[16:24]), math.hypot(*found[24:32]), math.hypot(*found[32:])
+        return Reading(found[:8], correlations, squares[:count] + squares[count:], parting_px, *lengths_px)

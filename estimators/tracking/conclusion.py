@@ -110,7 +110,7 @@ def _fast_until_s(job: Job, track: Track, measured: Measurement) -> float:
 def _moved_on(job: Job, track: Track, found: Registration) -> Track:
     """Bent rows say nothing of the camera's speed, or of what is usual."""
     if not track.audit.bend:
-        move = track.pose.step_to(found.pose) - track.step if job.continuous else STILL
+        move = (track.pose.step_to(found.pose) - track.step).tolist() if job.continuous else STILL
         track = track._replace(
             velocity=velocity_after(track.velocity, move, job.view), usual=_usual(track.usual, found)
         )

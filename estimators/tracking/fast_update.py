@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Array, Motions, blended
 from framedrift.estimators.geometry.homography import adjoint, inverse, size_of
 from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.estimators.mapping.anchors import Measurement
@@ -47,7 +47,7 @@ _MIMICKED_PX, _MISFIT_PER_BEND = 0.13, 2
 Until one has been learnt, each pixel moved is taken to misplace the corners by twice the bend's deviation."""
 
 
-def _chosen(support: LandmarkSupport, view: Pyramid, velocity: Array, audit: Audit) -> tuple[Array, Array]:
+def _chosen(support: LandmarkSupport, view: Pyramid, velocity: Motions, audit: Audit) -> tuple[Array, Array]:
     """The landmarks that the corners depend on most, which spreads them over the picture; and their weights."""
     fit, size, scale_px = support.fit, size_of(support.landmarks.plane(view)), support.landmarks.patches.px_per_unit
     if audit.bend:  # rows that happen to agree in one bent frame do not in the next
@@ -55,7 +55,7 @@ def _chosen(support: LandmarkSupport, view: Pyramid, velocity: Array, audit: Aud
     else:
         weights, sound = fit.weights, support.inliers
         count = max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * scale_px - _QUIET_PX)))
-    ahead_px = centres_px(support.probes_px) + _FRAMES_AHEAD * scale_px * velocity[:2, None]
+    ahead_px = centres_px(support.probes_px) + _FRAMES_AHEAD * scale_px * np.array(velocity[:2])[:, None]
     staying = sound & in_view(ahead_px, size, _MARGIN_PX)
     influence = (staying + 1e-9 * support.inliers) * influences(fit, weights, size)
     chosen = np.sort(np.argsort(-influence)[: min(count, np.count_nonzero(influence))])
@@ -77,7 +77,7 @@ class FastUpdate:
         prior: Prior,
         audit: Audit,
         *,
-        velocity: Array,
+        velocity: Motions,
         furthest: float,
     ) -> None:
         """`velocity` is the motions of one frame; `furthest`, the longest shift that a full update has seen."""
@@ -86,19 +86,18 @@ class FastUpdate:
         self.luma_size, self._grader, self._landmarks = view.luma_size, grader, support.landmarks
         self._to_reference = adjoint(inverse(measured.tie.warp.matrix))
         chosen, weights = _chosen(support, view, velocity, audit)
-        self._fit = LinearFit(support, chosen, weights, size_of(support.landmarks.plane(view)))
         scale_px, correlations = support.landmarks.patches.px_per_unit, support.sample.correlations[chosen]
-
         residuals_px = support.fit.residuals_px[:, chosen].ravel() * (not audit.bend)
-        self._expected_px = residuals_px - _PASSING_SHARE * residuals_px.clip(-_MOST_RMS_PX, _MOST_RMS_PX)
-        self._flow_weights = support.shares[chosen] * (weights > 0) / scale_px
-        self._other_flow = support.flow - self._flow_weights @ np.sqrt(support.fit.squared_px[chosen])
+        expected_px = residuals_px - _PASSING_SHARE * residuals_px.clip(-_MOST_RMS_PX, _MOST_RMS_PX)
+        self._fit = LinearFit(support, chosen, weights, size_of(support.landmarks.plane(view)), expected_px)
+        self._flow_weights = (support.shares[chosen] * (weights > 0) / scale_px).astype(np.float32)
+        self._other_flow = support.flow - float(self._flow_weights @ np.sqrt(support.fit.squared_px[chosen]))
 
         self._bend_px = audit.bend * scale_px
         self._most_px = max(_MOST_RMS_PX, _MOST_PER_RESIDUAL * support.fit.rms * scale_px, _BENT[1] * self._bend_px)
-        mismatch = (1 - self._fit.weights @ correlations) * (2 if audit.bend else 1)
+        mismatch = (1 - float(self._fit.weights @ correlations)) * (2 if audit.bend else 1)
         self._least_correlation = 1 - mismatch - _MOST_MISMATCH - _MISMATCH_JITTER * support.mismatch
-        self._watched_from = np.count_nonzero(weights)
+        self._watched_from = int(np.count_nonzero(weights))
         self._clean_correlation = float((correlations[self._watched_from :] + _CLEARING).sum())
         unlearnt = _MISFIT_PER_BEND * math.sqrt(prior.lens_covariance[0, 0])
         mimicked = _MIMICKED_PX / (furthest * scale_px + 1e-6)
@@ -106,14 +105,12 @@ class FastUpdate:
         travel_px = max(_LEAST_TRAVEL_PX, _MOST_MISFIT_PX / self._misfit_per_px)
         self._most_travel_px = self._bend_px + min(_MOST_TRAVEL * scale_px, travel_px)
 
-    def read(self, view: Pyramid, step: Array) -> tuple[Array, Estimate] | None:
+    def read(self, view: Pyramid, step: Motions) -> tuple[Motions, Estimate] | None:
         """The anchor's eight motions since the full update, from a guess of that `step`; and the estimate."""
         fit, plane, scale_px = self._fit, self._landmarks.plane(view), self._landmarks.patches.px_per_unit
         for _ in range(_READINGS):
-            shifts_px, correlations, _ = fit.sample(plane, step)
-            guess, (step, squares) = step, fit.fitted(step, shifts_px, self._expected_px, self._most_px)
-            lengths_px = map(math.sqrt, squares.dot(fit.weights).tolist())
-            parting_px, residual_px, correction_px, travel_px, held_back_px = lengths_px
+            reading = fit.read(plane, guess := step, self._most_px)
+            step, correlations, squared_px, parting_px, correction_px, travel_px, held_back_px = reading
             if (settled := correction_px < SETTLED_PX + self._bend_px) or correction_px > _REACH_PX:
                 break
         if not (
@@ -121,12 +118,13 @@ class FastUpdate:
             and _BENT[0] * self._bend_px <= parting_px < self._most_px
             and travel_px < self._most_travel_px
             and held_back_px < _MOST_HELD_BACK * parting_px + _ROUNDING_PX + self._bend_px
-            and fit.weights.dot(correlations) > self._least_correlation
+            and float(fit.weights.dot(correlations)) > self._least_correlation
             and sum(correlations[self._watched_from :].tolist()) <= self._clean_correlation
         ):
             return None
-        step = step + (guess - step) * _likely_noise(correction_px, parting_px) / 2  # noise is met halfway
-        flow = float(self._other_flow + self._flow_weights.dot(np.sqrt(squares[1])))
+        step = blended(step, guess, _likely_noise(correction_px, parting_px) / 2)  # noise is met halfway
+        flow = self._other_flow + float(self._flow_weights.dot(np.sqrt(squared_px)))
+        rms = math.sqrt(fit.weights.dot(squared_px)) / scale_px
         error = math.hypot(fit.error_per_px * parting_px, self._misfit_per_px * travel_px / scale_px)
-        estimate = self._grader.moved(self._to_reference.dot(step), error, residual_px / scale_px, flow)
+        estimate = self._grader.moved(self._to_reference.dot(step), error, rms, flow)
         return (step, estimate) if estimate else None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from operator import add, sub
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Motions, blended
 from framedrift.estimators.geometry.homography import px_per_unit
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
@@ -33,11 +34,11 @@ _CHANGED_LOOK, _FAINTLY_CHANGED_LOOK = (2, 0.02), (1.5, 0.001)
 """Mismatches, as times the usual and more: that call for a search; and for an audit, if the landmarks are at rest."""
 
 
-def velocity_after(before: Array, move: Array, view: Pyramid) -> Array:
-    moved_px = max(map(abs, move.tolist())) * px_per_unit(view.luma_size)
+def velocity_after(before: Motions, move: Motions, view: Pyramid) -> Motions:
+    moved_px = max(map(abs, move)) * px_per_unit(view.luma_size)
     if moved_px > _KNOCK_PX:
         return STILL
-    return move if moved_px > _MOMENTUM_PX else before + _FRESH_SHARE * (move - before)
+    return move if moved_px > _MOMENTUM_PX else blended(before, move, _FRESH_SHARE)
 
 
 def is_turning(track: Track, view: Pyramid) -> bool:
@@ -49,9 +50,9 @@ def fast_update(track: Track, view: Pyramid, clock_s: float) -> tuple[Track, Est
     fast, step, velocity = track.fast, track.step, track.velocity
     if fast is None or clock_s >= track.fast_until_s or view.luma_size != fast.luma_size:
         return None
-    if (found := fast.read(view, step + velocity)) is None:
+    if (found := fast.read(view, list(map(add, step, velocity)))) is None:
         return None
-    velocity = velocity if track.audit.bend else velocity_after(velocity, found[0] - step, view)
+    velocity = velocity if track.audit.bend else velocity_after(velocity, list(map(sub, found[0], step)), view)
     return Track(*track[:-3], found[0], velocity, track.fast_frames + 1), found[1]
 
 

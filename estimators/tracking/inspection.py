@@ -79,7 +79,11 @@ def _track_for(job: Job, track: Track | None, measured: Measurement) -> Track:
     if track and track.anchor_id == measured.anchor.id:
         return track._replace(usual=None)
     fresh = Track(measured.anchor.id, measured.registration.pose, audits.Audit(), track.audit_at_s if track else 0)
-    return fresh._replace(velocity=track.velocity, step=-track.velocity) if track and job.continuous else fresh
+    return (
+        fresh._replace(velocity=track.velocity, step=np.negative(track.velocity).tolist())
+        if track and job.continuous
+        else fresh
+    )
 
 
 def _with_best_anchor(

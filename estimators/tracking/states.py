@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framedrift.estimators.arrays import Array
+from framedrift.estimators.arrays import Motions
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
@@ -17,7 +17,7 @@ from framedrift.estimators.solving.looks import Looks
 from framedrift.estimators.tracking.fast_update import FastUpdate
 from framedrift.estimators.tracking.pacing import BackOff
 
-STILL = np.zeros(8)
+STILL: Motions = (0.0,) * 8
 _KEYFRAME_WAIT_S = 10
 
 
@@ -50,9 +50,9 @@ class Track(NamedTuple):
     """Since when the looks have shown the same ground, and as calm."""
     furthest: float = 0.0
     """From the anchor, in units, that a full update has seen the camera."""
-    step: Array = STILL
+    step: Motions = STILL
     """The motions that fast updates have found since the full one."""
-    velocity: Array = STILL
+    velocity: Motions = STILL
     fast_frames: int = 0
 
     def audit_due(self, clock_s: float, *, intact: bool) -> bool:
@@ -65,7 +65,7 @@ class Track(NamedTuple):
 
     @property
     def predicted(self) -> RayWarp:
-        return self.pose.warp.stepped(self.step + self.velocity)
+        return self.pose.warp.stepped(np.add(self.step, self.velocity))
 
 
 class Initialising(NamedTuple):
