@@ -66,7 +66,7 @@ def _lens_fields(k: tuple[float, ...], *sensors: Sensor) -> dict[str, Any]:
     return {"k": [rounded(each, 1e7) for each in k], "frame": frame, "reference": reference}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     frame: Frame
     estimate: Estimate

@@ -59,6 +59,13 @@ def corners(size: Size) -> Array:
     return project(to_units(size), corners_px(size))
 
 
+@lru_cache(64)
+def corner_rows(size: Size) -> Rows:
+    """The same as plain lists, which are not to be changed."""
+    rows: Rows = corners(size).tolist()
+    return rows
+
+
 def inner_corners(size: Size) -> Array:
     """Four points that stand for the whole picture, and that even a fisheye sees."""
     return 0.7 * corners(size)
@@ -185,20 +192,21 @@ def plausible(homography: Array, outline: Array) -> bool:
     return bool(1 / 64 < after / before < 64)
 
 
-def overlap(homography: Array, source: Size, target: Size) -> float:
+def overlap(homography: Rows, source: Size, target: Size) -> float:
     """The share of the target picture that the source covers.
 
     It clips by each side in turn, since OpenCV's intersection gives nothing when edges nearly coincide.
     """
-    outline, half = project_few(homography.tolist(), corners(source).tolist()), corners(target).tolist()[2]
-    for axis, side in ((0, 1), (0, -1), (1, 1), (1, -1)):
-        clipped = []
-        for start, end in zip(outline[-1:] + outline, outline, strict=False):
-            before, after = half[axis] - side * start[axis], half[axis] - side * end[axis]
-            if before * after < 0:
+    outline, half = project_few(homography, corner_rows(source)), corner_rows(target)[2]
+    for axis, side in ((0, 1.0), (0, -1.0), (1, 1.0), (1, -1.0)):
+        clipped, edge = [], half[axis]
+        for index, end in enumerate(outline):
+            start = outline[index - 1]
+            before, after = edge - side * start[axis], edge - side * end[axis]
+            if before * after < 0.0:
                 share = before / (before - after)
                 clipped.append([start[0] + share * (end[0] - start[0]), start[1] + share * (end[1] - start[1])])
-            if after >= 0:
+            if after >= 0.0:
                 clipped.append(end)
         outline = clipped
     doubled = sum(x0 * y1 - x1 * y0 for (x0, y0), (x1, y1) in zip(outline[-1:] + outline, outline, strict=False))
@@ -231,7 +239,7 @@ def drift(frame_to_reference: Rows, frame: Size, reference: Size, *angles_deg: f
     (a, b, x), (c, d, y), (p, q, w) = rows = frame_to_reference
     x, y = x / w, y / w
     a, b, c, d = (a - x * p) / w, (b - x * q) / w, (c - y * p) / w, (d - y * q) / w
-    scale_px, outline = px_per_unit(reference), corners(frame).tolist()
+    scale_px, outline = px_per_unit(reference), corner_rows(frame)
     furthest = max(map(math.dist, project_few(rows, outline), outline))
     roll_deg = math.degrees(math.atan2(c - b, a + d))
     return Drift(x * scale_px, y * scale_px, roll_deg, math.sqrt(abs(a * d - b * c)), furthest * scale_px, *angles_deg)

@@ -40,7 +40,7 @@ class AnchorPolicy:
         """Why the frame needs another anchor than this, if it does."""
         size = measured.anchor.view.size
         to_anchor = measured.registration.pose.warp.inverse().nearest_homography(inner_corners(size))
-        cropped = 1 - overlap(to_anchor, self._view.size, size) > share * (1 - self._options.min_valid_ratio)
+        cropped = 1 - overlap(to_anchor.tolist(), self._view.size, size) > share * (1 - self._options.min_valid_ratio)
         return self.left_behind(measured, share) or ("valid_area" if cropped else None)
 
     def thin(self, measured: Measurement) -> bool:

@@ -57,7 +57,6 @@ class Basis(NamedTuple):
     """What an estimate's methods work from."""
 
     solution: Solution
-    added_error: float
     measured_as: Size
     """The shape that the frame was stretched to, if it came squeezed."""
     landmarks: LandmarkSupport | None
@@ -93,6 +92,7 @@ class Estimate:
     signals: Mapping[str, float | None] = field(default_factory=dict, repr=False)
     changes: tuple[AnchorChange, ...] = ()
     _basis: Basis | None = field(default=None, repr=False)
+    _added_error: float = field(default=0.0, repr=False)
 
     @property
     def status(self) -> str:
@@ -120,7 +120,7 @@ class Estimate:
         """For N x 2 pixels of the reference, what the warp's error there stays within 19 times in 20."""
         (warp, basis), given = self._held(), as_points(points)
         errors = basis.solution.remembered_errors_at(project(to_units(warp.reference.size), given.reshape(-1, 2)))
-        return np.asarray(np.hypot(errors, basis.added_error) * px_per_unit(warp.reference.size)).reshape(
+        return np.asarray(np.hypot(errors, self._added_error) * px_per_unit(warp.reference.size)).reshape(
             given.shape[:-1]
         )
 
@@ -137,5 +137,5 @@ class Estimate:
     def of(cls, fields: dict[str, object]) -> Estimate:
         """From all of its fields. On a steady frame, a frozen dataclass's own constructor would cost a twentieth."""
         made = object.__new__(cls)
-        made.__dict__.update(fields)
+        object.__setattr__(made, "__dict__", fields)
         return made

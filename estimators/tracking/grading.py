@@ -22,6 +22,8 @@ from framedrift.estimators.tracking.estimate import FLAWS, AnchorChange, Basis, 
 UNAUDITED_SIGNALS = ("flow_consistency", "coverage")
 _TAIL = 3
 """The power of the log-logistic law that errors follow, fitted on the simulator and on real cameras."""
+_DIVISORS = np.repeat([8, 17], 9)
+"""Of the two published homographies, laid end to end: the last entry of each."""
 _FAR_PX = 2
 """A shorter move changes the matrices linearly, and the share in view hardly at all."""
 
@@ -81,7 +83,6 @@ class Grader:
         self._found = found
         self._sizes = sizes
         self._tolerance_px = settings.tracking.tolerance_px
-        self._grade = _grade(found.signals, found.flags, settings.thresholds)
         self._scale_px = px_per_unit(sizes.reference)
         warp, lens = solution.to_reference, solution.to_reference.lens
         self._sensors = (
@@ -90,8 +91,19 @@ class Grader:
         )
         known = focal_length_known(lens, solution.pose.lens_covariance)
         self._inverse_focal = math.sqrt(lens.focal_term) if known else None
-        self._matrices = self._spelt_out(solution.homography, warp.matrix)
-        self._valid_ratio = homography.overlap(solution.homography, sizes.measured_as, sizes.reference)
+        self._k = lens[:-4]
+        self._matrices = self._spelt_out(solution.homography, warp.matrix).ravel()
+        self._signals = {name: found.signals[name] for name in found.fresh if name in UNAUDITED_SIGNALS}
+        self._shared = {
+            "size": sizes.frame,
+            "grade": _grade(found.signals, found.flags, settings.thresholds),
+            "flags": found.flags,
+            "valid_ratio": homography.overlap(solution.homography.tolist(), sizes.measured_as, sizes.reference),
+            "anchor_id": found.anchor_id,
+            "method": found.method,
+            "_basis": Basis(solution, sizes.measured_as, found.landmarks),
+        }
+        """The fields that a small move seldom changes."""
 
     def _spelt_out(self, in_units: Array, of_rays: Array) -> Array:
         """(..., 4, 3, 3): `H`, the same to the anchor and in units, and the warp's matrix. All are linear."""
@@ -116,55 +128,50 @@ class Grader:
 
         None if the `added_error` takes the bound past the tolerance: a short cut is no reason for a lower grade.
         """
-        error = self._solution.warp_error
-        if error * self._scale_px <= self._tolerance_px < math.hypot(error, added_error) * self._scale_px:
+        error, scale_px = self._solution.warp_error, self._scale_px
+        if error * scale_px <= self._tolerance_px < math.hypot(error, added_error) * scale_px:
             return None
-        travel = math.hypot(step[0], step[1])
-        step = step - homography.curvature(step) if travel * self._scale_px > _FAR_PX else step
-        matrices = self._matrices + step.dot(self._changes).reshape(4, 3, 3)
-        signals = {name: self._found.signals[name] for name in UNAUDITED_SIGNALS}
-        return self._estimate(matrices, travel, added_error, rms, flow, signals, ())
+        travel = math.hypot(step.item(0), step.item(1))
+        step = step - homography.curvature(step) if travel * scale_px > _FAR_PX else step
+        matrices = self._matrices + step.dot(self._changes)
+        return self._estimate(matrices, travel, added_error, rms, flow, self._signals.copy(), ())
 
     def _estimate(
         self, matrices: Array, travel: float, added_error: float, rms: float | None, flow: float | None,
         signals: Mapping[str, float | None], changes: tuple[AnchorChange, ...],
     ) -> Estimate:  # fmt: skip
-        solution, found, sizes, scale_px = self._solution, self._found, self._sizes, self._scale_px
+        solution, scale_px, tolerance_px = self._solution, self._scale_px, self._tolerance_px
+        _, measured_as, reference = self._sizes
         error_px = (
             math.hypot(solution.homography_error + (travel and travel * solution.linear[1]), added_error) * scale_px
         )
-        warp_error_px, tolerance_px = math.hypot(solution.warp_error, added_error) * scale_px, self._tolerance_px
-        in_pixels, (in_units, of_rays) = matrices[:2] / matrices[:2, 2:, 2:], matrices[2:].tolist()
-        in_pixels.flags.writeable = False
-        angles_deg: tuple[float, ...] = ()
+        warp_error_px = math.hypot(solution.warp_error, added_error) * scale_px
+        in_pixels = (matrices[:18] / matrices[_DIVISORS]).reshape(2, 3, 3)
+        in_pixels.setflags(False)
+        in_units, (across, down, depths) = matrices[18:].reshape(2, 3, 3).tolist()
+        pan_deg = tilt_deg = None
         if self._inverse_focal:
-            x, y, depth = self._inverse_focal * of_rays[0][2], self._inverse_focal * of_rays[1][2], of_rays[2][2]
-            angles_deg = math.degrees(math.atan2(x, depth)), math.degrees(math.atan2(y, math.hypot(x, depth)))
-        far = travel * scale_px > _FAR_PX
-        return Estimate.of(
-            {
-                "size": sizes.frame,
-                "grade": "low" if error_px > tolerance_px else self._grade,
-                "confidence": confidence(warp_error_px, tolerance_px - (error_px - warp_error_px)),
-                "H": in_pixels[0],
-                "error_px": error_px,
-                "warp": Warp(*self._sensors, solution.pose.warp.lens[:-4], tuple(map(tuple, of_rays))),
-                "warp_error_px": warp_error_px,
-                "flags": (*found.flags, "lens") if warp_error_px <= tolerance_px < error_px else found.flags,
-                "drift": homography.drift(in_units, sizes.measured_as, sizes.reference, *angles_deg),
-                "valid_ratio": homography.overlap(matrices[2], sizes.measured_as, sizes.reference)
-                if far
-                else self._valid_ratio,
-                "anchor_id": found.anchor_id,
-                "frame_to_anchor_px": None if found.anchor_id is None else in_pixels[1],
-                "method": found.method,
-                "reprojection_px": None if rms is None else rms * scale_px,
-                "flow_residual_px": None if flow is None else flow * scale_px,
-                "signals": signals,
-                "changes": changes,
-                "_basis": Basis(solution, added_error, sizes.measured_as, found.landmarks),
-            }
-        )
+            x, y, depth = self._inverse_focal * across[2], self._inverse_focal * down[2], depths[2]
+            pan_deg, tilt_deg = math.degrees(math.atan2(x, depth)), math.degrees(math.atan2(y, math.hypot(x, depth)))
+        fields = self._shared | {
+            "confidence": confidence(warp_error_px, tolerance_px - (error_px - warp_error_px)),
+            "H": in_pixels[0],
+            "error_px": error_px,
+            "warp": Warp(*self._sensors, self._k, (tuple(across), tuple(down), tuple(depths))),
+            "warp_error_px": warp_error_px,
+            "drift": homography.drift(in_units, measured_as, reference, pan_deg, tilt_deg),
+            "frame_to_anchor_px": self._found.anchor_id and in_pixels[1],
+            "reprojection_px": rms and rms * scale_px,
+            "flow_residual_px": flow and flow * scale_px,
+            "signals": signals,
+            "changes": changes,
+            "_added_error": added_error,
+        }
+        if error_px > tolerance_px:
+            fields |= {"grade": "low", "flags": self._found.flags + ("lens",) * (warp_error_px <= tolerance_px)}
+        if travel * scale_px > _FAR_PX:
+            fields["valid_ratio"] = homography.overlap(in_units, measured_as, reference)
+        return Estimate.of(fields)
 
 
 def unplaced(graded_: Estimate, reason: str) -> Estimate:

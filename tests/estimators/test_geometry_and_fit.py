@@ -117,7 +117,7 @@ def test_data_that_contradict_the_prior_prevail():
 @given(st.floats(-1e-4, 1e-4), st.floats(-1e-4, 1e-4), st.floats(-0.01, 0.01), st.floats(0, 3))
 def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, aside):
     moved = geometry.translation(aside, 0) @ geometry.rotation(pan, tilt, roll)
-    assert geometry.overlap(moved, SIZE, SIZE) == pytest.approx(max(0, 1 - aside / 2), abs=2e-3)
+    assert geometry.overlap(moved.tolist(), SIZE, SIZE) == pytest.approx(max(0, 1 - aside / 2), abs=2e-3)
 
 
 @given(st.floats(0, 150), st.sampled_from([0, 60, 140]), st.integers(97, 700), st.integers(97, 400))
