@@ -22,8 +22,9 @@ from framedrift.estimators.solving.registration import SETTLED_PX, LandmarkSuppo
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import Grader
 
-_LEAST_COUNT, _COUNT_PER_PX, _QUIET_PX = 56, 900, 0.03
+_LEAST_COUNT, _COUNT_PER_PX, _QUIET_PX = 40, 900, 0.03
 """The noisier the landmarks are, by their weighted residual, the more of them are read."""
+_BENT_COUNT = 56
 _FRAMES_AHEAD, _MARGIN_PX = 5, 2
 """A landmark that is to leave the picture sooner than this is not chosen."""
 _MOST_RMS_PX, _MOST_PER_RESIDUAL = 0.1, 1.7
@@ -51,7 +52,7 @@ def _chosen(support: LandmarkSupport, view: Pyramid, velocity: Motions, audit: A
     """The landmarks that the corners depend on most, which spreads them over the picture; and their weights."""
     fit, size, scale_px = support.fit, size_of(support.landmarks.plane(view)), support.landmarks.patches.px_per_unit
     if audit.bend:  # rows that happen to agree in one bent frame do not in the next
-        weights, sound, count = support.shares, support.matched, _LEAST_COUNT
+        weights, sound, count = support.shares, support.matched, _BENT_COUNT
     else:
         weights, sound = fit.weights, support.inliers
         count = max(_LEAST_COUNT, round(_COUNT_PER_PX * (fit.rms * scale_px - _QUIET_PX)))
