@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -182,6 +184,7 @@ def schema() -> None:
 
 def main() -> None:
     threads.keep_to_one()
+    atexit.register(gc.freeze)  # Python's last collection would add a tenth to a short command
     logs.start(logging.WARNING)
     try:
         framedrift.main(prog_name="framedrift", standalone_mode=False)

@@ -28,8 +28,9 @@ _MARK = "Rectified by framedrift"
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
 _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 """What phones' H.264 decoders take."""
-_PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"crf": "19", "preset": "ultrafast"}
-"""A time-lapse is short and made to be shown. A video is long, and has been through a codec already."""
+_PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"qp": "17", "preset": "ultrafast"}
+"""A time-lapse is short and made to be shown. A video is long, and has been through a codec already.
+A fixed quantiser spares the encoder a trial of each frame."""
 _BLACK, _FULL_RANGE = (16, 128, 128), 2
 _BT709, _BT601 = 1, 5
 """OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
