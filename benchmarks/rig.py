@@ -16,9 +16,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import urlopen
 
 import av
-import requests
 import yaml
 from paho.mqtt.client import MQTTMessage
 from prometheus_client.parser import text_string_to_metric_families
@@ -42,6 +44,12 @@ def tool(name: str) -> str:
 def spare_port() -> int:
     """Below the range that the kernel hands out, so that it stays free while its server is down."""
     return next(port for port in random.SystemRandom().sample(range(12000, 32000), 200) if free_port(port) == port)
+
+
+def fetched(url: str) -> str:
+    """The soak shares its process with the daemon, where a larger client would be counted as the daemon's memory."""
+    with urlopen(url, timeout=10) as reply:
+        return str(reply.read(), "utf-8")
 
 
 def until(found: Callable[[], T | None], timeout_s: float = 40) -> T:
@@ -190,7 +198,7 @@ class Daemon(Part):
         self._spawn([*FRAMEDRIFT, "run", str(self.site_file)], True, **environment)
 
     def scrape(self) -> str:
-        return requests.get(f"http://127.0.0.1:{self.port}/metrics", timeout=10).text
+        return fetched(f"http://127.0.0.1:{self.port}/metrics")
 
     def metric(self, name: str, **labels: str) -> float | None:
         """The sum of the matching series; None if there is none."""
@@ -203,7 +211,7 @@ class Daemon(Part):
         return sum(values) if values else None
 
     def result(self) -> dict[str, Any]:
-        return requests.get(f"{self.page}/status.json", timeout=10).json()["result"] or {}
+        return json.loads(fetched(f"{self.page}/status.json"))["result"] or {}
 
     def tracking(self) -> dict[str, Any]:
         return until(lambda: result if (result := self.result()).get("H") else None)
@@ -225,9 +233,11 @@ class Prometheus(Part):
         )
 
     def query(self, expression: str, at_s: float | None = None) -> list[dict[str, Any]]:
-        form = {"query": expression, "time": at_s}
-        reply = requests.post(f"http://127.0.0.1:{self.port}/api/v1/query", form, timeout=10)
-        if reply.status_code == 400:
-            raise ValueError(reply.text)
-        reply.raise_for_status()
-        return list(reply.json()["data"]["result"])
+        form = urlencode({"query": expression} | ({} if at_s is None else {"time": at_s}))
+        try:
+            return list(json.loads(fetched(f"http://127.0.0.1:{self.port}/api/v1/query?{form}"))["data"]["result"])
+        except HTTPError as error:
+            with error:
+                if error.code == 400:
+                    raise ValueError(error.read().decode()) from None
+                raise

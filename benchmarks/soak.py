@@ -85,6 +85,7 @@ class Days:
             hour = self._index * 24 // _DAY % 24
             sight = "knocked" if hour > 12 and self._HOURS[hour] == "day" else self._HOURS[hour]
             if sight != shown:
+                del luma  # or the peak would count two sights at once
                 with np.load(self._folder / f"{sight}.npz") as stored:
                     shown, luma, swatch = sight, stored["luma"], stored["swatch"]
             if self._index % 50_021 == 0:

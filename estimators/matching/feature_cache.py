@@ -24,7 +24,6 @@ _BLANK_SHARE = 0.15
 _LEAST_REDUCTION = 2
 _INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
-_BULKY = ("clean", "tiles", "coarse_tiles", "coarse_spectrum")
 
 
 class FeatureCache:
@@ -80,11 +79,11 @@ class FeatureCache:
 
     @cached_property
     def tiles(self) -> Tiles:
-        return Tiles(orientation_field(self.clean, self.usable))
+        return Tiles(self.clean, self.usable)
 
     @cached_property
     def coarse_tiles(self) -> Tiles:
-        return Tiles(orientation_field(self.view.thumbnail, self.coarse_usable))
+        return Tiles(self.view.thumbnail, self.coarse_usable)
 
     @cached_property
     def coarse_spectrum(self) -> Array:
@@ -131,5 +130,7 @@ class FeatureCache:
 
     def shed(self) -> None:
         """Free the large parts, which only searches use."""
-        for name in _BULKY:
-            self.__dict__.pop(name, None)
+        vars(self).pop("coarse_spectrum", None)
+        for part in vars(self).values():
+            if isinstance(part, Tiles):
+                part.shed()

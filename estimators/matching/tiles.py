@@ -47,6 +47,7 @@ def orientation_field(grey: Array, usable: Array | None = None) -> Array:
         channel -= cv2.blur(channel, (17, 17), y)
         if usable is not None:
             channel[usable == 0] = 0
+    del energy, level, y
     return cv2.merge(channels)
 
 
@@ -67,7 +68,8 @@ class Peaks(NamedTuple):
 class Tiles:
     """An anchor's field in overlapping windows, each of which is correlated with a frame on its own."""
 
-    def __init__(self, field: Array) -> None:
+    def __init__(self, grey: Array, usable: Array) -> None:
+        self._picture, field = (grey, usable), orientation_field(grey, usable)
         self.size = width, height = size_of(field)
         self.side = side = 64 if max(self.size) > 320 else 32
         left, top, *extent = cv2.boundingRect((field[..., 0] != 0).view(np.uint8))
@@ -83,8 +85,7 @@ class Tiles:
         self.points = project(to_units(self.size), self._origins - side // 4 + (side - 1) / 2)
         taper = np.sqrt(np.hanning(side + 2)[1:-1])
         self._window = np.repeat(np.outer(taper, taper)[..., None], 2, 2).astype(np.float32)
-        spectra, energies = zip(*self._spectra(field), strict=True)
-        self._conjugates, self._energies = [np.conjugate(each, out=each) for each in spectra], np.concatenate(energies)
+        self._own: tuple[list[Array], Array] | None = self._conjugates(field)
         lags = np.arange(-_REACH_PX, _REACH_PX + 1)
         self._to_lags = np.exp(2j * np.pi * np.outer(np.arange(side), lags) / side).astype(np.complex64) / side
 
@@ -100,6 +101,14 @@ class Tiles:
                 cv2.dft(tile, spectrum)
             yield spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)
 
+    def _conjugates(self, field: Array) -> tuple[list[Array], Array]:
+        spectra, energies = zip(*self._spectra(field), strict=True)
+        return [np.conjugate(each, out=each) for each in spectra], np.concatenate(energies)
+
+    def shed(self) -> None:
+        """Free the anchor's spectra, which are megabytes, until they are needed again."""
+        self._own = None
+
     def _surfaces(self, spectra: Array, conjugates: Array) -> Array:
         spectra *= conjugates
         # Damping the few strongest frequencies keeps one long edge from drowning the rest of its tile.
@@ -110,14 +119,15 @@ class Tiles:
         half = (spectra.reshape(-1, self.side) @ self._to_lags).reshape(len(spectra), self.side, -1)
         return np.asarray((self._to_lags.T @ half).real)
 
-    def correlate(self, field: Array) -> Surfaces:
-        batches = zip(self._spectra(field), self._conjugates, strict=True)
+    def correlate(self, grey: Array, usable: Array, anchor_to_frame: RayWarp) -> Surfaces:
+        self._own = own, own_energies = self._own or self._conjugates(orientation_field(*self._picture))
+        batches = zip(self._spectra(field_under(grey, usable, anchor_to_frame, self.size)), own, strict=True)
         found = [(self._surfaces(spectra, conjugates), energies) for (spectra, energies), conjugates in batches]
         surfaces, energies = map(np.concatenate, zip(*found, strict=True))
-        surfaces /= (energies * self._energies + 1e-6)[:, None, None]
+        surfaces /= (energies * own_energies + 1e-6)[:, None, None]
         sizes = np.sort(np.abs(surfaces[:, ::2, ::2]).reshape(len(surfaces), -1))
         chance = np.maximum(1.48 * sizes[:, sizes.shape[1] // 2], 0.9 / self.side)
-        textured = np.minimum(energies, self._energies) > self.side / 100
+        textured = np.minimum(energies, own_energies) > self.side / 100
         return Surfaces(self, surfaces * (textured / chance)[:, None, None], chance, textured)
 
 

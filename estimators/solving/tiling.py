@@ -14,7 +14,7 @@ from framedrift.estimators.arrays import Array
 from framedrift.estimators.geometry.homography import lengths, px_per_unit
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image import overlays
-from framedrift.estimators.matching.tiles import GATE_PX, Tiles, field_under
+from framedrift.estimators.matching.tiles import GATE_PX, Tiles
 from framedrift.estimators.solving.fit import fit
 from framedrift.estimators.solving.registration import Registrar, Registration, TileSupport
 
@@ -120,7 +120,7 @@ def _one_round(registrar: Registrar, tiles: Tiles, guess: RayWarp) -> TileSuppor
     anchor, frame, _, prior = registrar
     clear, scale_px = anchor.settings.structure.peak_deviations, px_per_unit(tiles.size)
     grey, usable = (frame.clean, frame.usable) if tiles is anchor.tiles else (frame.view.thumbnail, frame.coarse_usable)
-    surfaces, firm = tiles.correlate(field_under(grey, usable, guess, tiles.size)), registrar.firmness_at(tiles.points)
+    surfaces, firm = tiles.correlate(grey, usable, guess), registrar.firmness_at(tiles.points)
     lags_px, jacobian_px = surfaces.likeliest_lags(firm, clear), None
     for unknown in (_GATE_PER_BEND * math.sqrt(prior.lens_covariance[0, 0]), 0):
         gate_px = GATE_PX + (_GATE_PER_PX_MOVED + unknown) * scale_px * min(_LONGEST_SHIFT, guess.shift)

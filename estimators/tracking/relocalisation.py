@@ -21,8 +21,10 @@ def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
     if job.model is None or job.network_runs or not job.settings.ensemble.enabled or not job.buckets.take("network"):
         return None
     job.network_runs += 1
-    pair = job.model, anchor.view, job.view
-    return None if ensemble.hopeless(*pair) else ensemble.propose(*pair, job.settings.ensemble)
+    if ensemble.hopeless(job.model, anchor.view, job.view):
+        return None
+    job.features.shed()  # a batch needs more memory than anything else
+    return ensemble.propose(job.model, anchor.view, job.view, job.settings.ensemble)
 
 
 def _anywhere(job: Job, anchor: Anchor, registrar: Registrar, guess: RayWarp) -> Registration | None:
