@@ -86,7 +86,7 @@ class FeatureCache:
         return Tiles(self.view.thumbnail, self.coarse_usable)
 
     @cached_property
-    def coarse_spectrum(self) -> Array:
+    def coarse_spectrum(self) -> sweep.Spectrum:
         return sweep.padded_spectrum(orientation_field(self.view.thumbnail, self.coarse_usable))
 
     def peaks_against(self, anchor: FeatureCache, anchor_to_frame: RayWarp, count: int) -> list[sweep.Peak]:

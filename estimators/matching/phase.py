@@ -41,7 +41,7 @@ def spectrum(grey: Array) -> Array:
     """The windowed picture's phases, as complex numbers of length one."""
     windowed = (grey.astype(np.float32) - np.float32(cv2.mean(grey)[0])) * _window(size_of(grey))
     values = cv2.dft(windowed, flags=cv2.DFT_COMPLEX_OUTPUT).view(np.complex64)[..., 0]
-    return np.asarray(values / (np.abs(values) + np.float32(1e-3)))
+    return np.asarray(values * np.reciprocal(np.abs(values) + np.float32(1e-3)))
 
 
 def _surface(product: Array) -> Array:

@@ -12,6 +12,8 @@ from framedrift.estimators.geometry.homography import px_per_unit, size_of
 
 ROLL_STEP_DEG = 1.5
 _CLEARANCE_PX = 3
+Spectrum = list[Array]
+"""That of each channel of a field, packed as OpenCV does for real values."""
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,18 @@ class Peak:
     deviations: float
 
 
-def padded_spectrum(field: Array) -> Array:
+def padded_spectrum(field: Array) -> Spectrum:
     """Padding by a half lets shifts reach half the picture before they wrap round."""
     height, width = field.shape[:2]
     below, beside = (cv2.getOptimalDFTSize(round(1.45 * n)) - n for n in (height, width))
-    return cv2.dft(cv2.copyMakeBorder(field, 0, below, 0, beside, cv2.BORDER_CONSTANT), nonzeroRows=height)
+    padded = cv2.copyMakeBorder(field, 0, below, 0, beside, cv2.BORDER_CONSTANT)
+    return [cv2.dft(channel, nonzeroRows=height) for channel in cv2.split(padded)]
 
 
-def peaks(anchor_spectrum: Array, frame_spectrum: Array, size: Size, count: int) -> list[Peak]:
+def peaks(anchor_spectrum: Spectrum, frame_spectrum: Spectrum, size: Size, count: int) -> list[Peak]:
     """The highest distinct peaks, best first."""
-    surface = np.fft.fftshift(cv2.idft(cv2.mulSpectrums(frame_spectrum, anchor_spectrum, 0, conjB=True))[..., 0])
+    products = (cv2.mulSpectrums(*pair, 0, conjB=True) for pair in zip(frame_spectrum, anchor_spectrum, strict=True))
+    surface = np.fft.fftshift(cv2.idft(cv2.add(*products)))
     width, height = size_of(surface)
     chance = float(cv2.meanStdDev(surface)[1][0, 0]) + 1e-9
     if count > 1:

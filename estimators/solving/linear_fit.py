@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,7 @@ def _response(fit: Fit) -> Array:
     return np.asarray(inverse(information + fit.turn.information[:8, :8]).dot(information))
 
 
+@lru_cache(4)
 def _at_corners(size: Size) -> Array:
     return flat_jacobian(corners(size)).reshape(8, 8)
 

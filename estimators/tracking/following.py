@@ -21,9 +21,9 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _MOMENTUM_PX, _FRESH_SHARE, _KNOCK_PX = 0.6, 0.4, 20
 """A smaller move is partly noise, and is averaged in; a larger one is not expected to go on."""
-_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 0.8
+_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 2
 """Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
-Otherwise, the wait is this share of the time for which nothing has changed."""
+Otherwise, the wait is this many times as long as nothing has changed."""
 _BRIDGED_PX = 1, 2.5
 """Phase correlation is news if it is this far from the prediction, or from where the landmarks have settled."""
 _MIDDLE = np.zeros((1, 2))
