@@ -23,6 +23,8 @@ MOTIONS[[0, 1, 6, 7], [0, 1, 2, 2], [2, 2, 0, 1]] = 1
 MOTIONS[2:6, :2, :2] = [[[0, -1], [1, 0]], [[1, 0], [0, 1]], [[1, 0], [0, -1]], [[0, 1], [1, 0]]]
 _TO_MATRIX = MOTIONS.reshape(8, 9)
 _FROM_MATRIX = np.linalg.inv(np.vstack([_TO_MATRIX, IDENTITY.ravel()]))[:, :8]
+_PAIRS = (MOTIONS[:, None] @ MOTIONS).reshape(64, 9).dot(_FROM_MATRIX / 2).reshape(8, 64)
+"""Half of each motion after each other one."""
 
 
 def size_of(picture: Array) -> Size:
@@ -77,8 +79,7 @@ def inverse(homography: Array) -> Array:
 
 def curvature(motion: Array) -> Array:
     """What eight small motions add to themselves when they are made little by little, so that a turn stays a turn."""
-    matrix = motion.dot(_TO_MATRIX).reshape(3, 3)
-    return np.asarray(matrix.dot(matrix).ravel().dot(_FROM_MATRIX) / 2)
+    return np.asarray(motion.dot(motion.dot(_PAIRS).reshape(8, 8)))
 
 
 def moved(matrix: Array, motion: Array) -> Array:

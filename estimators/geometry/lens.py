@@ -89,7 +89,8 @@ class Lens(NamedTuple):
         rays, squared = axis * depth, q * q
         rays[:2] += offsets
         changes = axis[:, None] * np.array([q, squared, squared * q, *-along, slope * y * y, 0 * q, bulge + off_centre])
-        changes[[0, 1], [3, 4]] += depth - 1
+        changes[0, 3] += depth - 1
+        changes[1, 4] += depth - 1
         changes[:2, 7] += points.T
         outward = np.array([*along, -1 - off_centre]) / np.maximum(depth - bulge, 0.1)
         moves = offsets[:, None] * outward + np.array([[1, 0, -self.centre_x], [0, 1, -self.centre_y]])[:, :, None]

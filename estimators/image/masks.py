@@ -30,7 +30,11 @@ def _drawn(outlines: list[Outline], source: Size, to_target: RayWarp, target: Si
 def on_sensor(settings: Settings, evidence: Array, size: Size) -> Array:
     """What is fixed to the frame, by the site file and by the learnt `evidence`."""
     drawn = _drawn(settings.masks.sensor, size, RayWarp(), size)
-    return np.asarray(drawn | overlays.evidence_mask(evidence, size)) if settings.quality.find_captions else drawn
+    return (
+        np.asarray(drawn | overlays.evidence_mask(evidence, size))
+        if settings.quality.find_captions and evidence.any()
+        else drawn
+    )
 
 
 def surely_on_sensor(settings: Settings, evidence: Array, view: Pyramid) -> Array:
