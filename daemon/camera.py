@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -168,10 +168,10 @@ class Camera:
             self._overlays = frame.view.size, frame.clock_s, mask
         return mask
 
-    def zone_fields(self, frame: Frame, estimate: Estimate) -> dict[str, object]:
-        if self._meter is None or estimate.H is None or frame.view is None:
+    def zone_fields(self, frame: Frame, estimate: Estimate, overlays: Callable[[], Array] | None) -> dict[str, object]:
+        if self._meter is None or estimate.H is None or overlays is None:
             return dict.fromkeys(FIELDS)
-        return self._meter.fields(frame, estimate, partial(self.overlays, frame))
+        return self._meter.fields(frame, estimate, overlays)
 
     def estimate(self, frame: Frame) -> Estimate:
         """Measure the next frame. A late one teaches the tracker nothing."""

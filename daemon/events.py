@@ -88,8 +88,8 @@ class EventDetector:
         """After the coordinates or the acknowledged pose have changed."""
         self._knocks, self._over = Knocks(), Debounce()
         self._looked_at_s = -math.inf
-        self._mark: tuple[Size, Rows] | None = None
-        """Where the corners of a frame of this size lay at the acknowledged pose."""
+        self._mark: tuple[Size, Rows, Rows] | None = None
+        """The corners of a frame of this size, and where they lay at the acknowledged pose."""
 
     def events(self, result: Result, site: Site) -> list[Event]:
         return [
@@ -123,11 +123,12 @@ class EventDetector:
     def _moves(self, result: Result, site: Site) -> Raised:
         estimate, epoch, clock_s = result.estimate, result.epoch, result.frame.clock_s
         assert epoch and estimate.size and estimate.H is not None and estimate.error_px is not None
-        here_px = project_few(estimate.H.tolist(), corners_px(estimate.size).tolist())
         if self._mark is None or self._mark[0] != estimate.size:
             acknowledged = to_pixels(epoch.size).dot(epoch.acknowledged)
-            self._mark = estimate.size, project(acknowledged, corners(estimate.size)).tolist()
-        moved_px = max(map(math.dist, here_px, self._mark[1]))
+            marks_px = project(acknowledged, corners(estimate.size)).tolist()
+            self._mark = estimate.size, corners_px(estimate.size).tolist(), marks_px
+        here_px = project_few(estimate.H.tolist(), self._mark[1])
+        moved_px = max(map(math.dist, here_px, self._mark[2]))
         limit_px = site.tracking.drift_limit_px
         over = moved_px > (_REARM_SHARE * limit_px if self._over.on else limit_px)
         mark_px = max(OFF_MARK_PX, estimate.warp_error_px or 0)

@@ -50,9 +50,9 @@ class Pipeline:
     def _result(self, frame: Frame) -> Result:
         camera, started_s = self.camera, time.perf_counter() - frame.converting_s
         estimate = camera.estimate(frame)
-        elapsed_s, zones = time.perf_counter() - started_s, camera.zone_fields(frame, estimate)
+        elapsed_s, overlays = time.perf_counter() - started_s, partial(camera.overlays, frame) if frame.view else None
+        zones = camera.zone_fields(frame, estimate, overlays)
         fields = self._maker.fields(camera.site, frame, estimate, camera.epoch, zones, elapsed_s)
-        overlays = partial(camera.overlays, frame) if frame.view else None
         result = Result(frame, estimate, fields, camera.epoch, overlays, camera.site, camera.zone_names, time.time())
         if not frame.late:
             self.latest = result

@@ -15,10 +15,12 @@ from framedrift.daemon.sources.frame import SourceError, size_problem
 from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 from framedrift.estimators.arrays import Array, Size
+from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.image.pyramid import Pyramid
 
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
+_HALVABLE = {"yuv420p", "yuvj420p"}
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -34,6 +36,20 @@ def plane_of(picture: av.VideoFrame, index: int) -> Array:
     return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
 
 
+def _reduced(picture: av.VideoFrame, size: Size) -> av.VideoFrame:
+    """Halved while that leaves twice `size`, which OpenCV does in a fraction of the time that FFmpeg takes."""
+    while picture.format.name in _HALVABLE and all(
+        side % 4 == 0 and side >= 4 * wanted for side, wanted in zip((picture.width, picture.height), size, strict=True)
+    ):
+        half = av.VideoFrame(picture.width // 2, picture.height // 2, picture.format.name)
+        half.colorspace, half.color_range = picture.colorspace, picture.color_range
+        for index in range(3):
+            target = plane_of(half, index)
+            cv2.resize(plane_of(picture, index), size_of(target), target, interpolation=cv2.INTER_AREA)
+        picture = half
+    return picture
+
+
 def view_of(picture: av.VideoFrame) -> Pyramid:
     """The decoder's own luma plane. Colour is converted only when asked for."""
     if problem := size_problem((picture.width, picture.height)):
@@ -42,7 +58,8 @@ def view_of(picture: av.VideoFrame) -> Pyramid:
 
     def in_colour(size: Size) -> Array:
         # A reformatter of its own, since the page asks from another thread.
-        return VideoReformatter().reformat(picture, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
+        source = _reduced(picture, size)
+        return VideoReformatter().reformat(source, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
 
     return Pyramid(luma, in_colour)
 

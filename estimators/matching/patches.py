@@ -7,6 +7,7 @@ Only the patches are read, so the cost does not grow with resolution. They reach
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
@@ -65,10 +66,13 @@ class Patches:
         points, whitening, unwhitening, *rest = (each.take(chosen, 0) for each in arrays)
         return Patches(points, whitening, unwhitening, self.px_per_unit, *rest)
 
+    @cached_property
+    def _probes(self) -> Array:
+        return np.asarray((self.points[:, None] + _PROBES_PX / self.px_per_unit).reshape(-1, 2), order="F")
+
     def probes_px(self, warp: RayWarp, size: Size) -> Array:
         """(2, N, PROBES): where each patch's probes lie in a frame of `size`."""
-        probes = (self.points[:, None] + _PROBES_PX / self.px_per_unit).reshape(-1, 2)
-        return np.ascontiguousarray(project(to_pixels(size), warp(probes)).T, np.float32).reshape(2, -1, PROBES)
+        return np.ascontiguousarray(project(to_pixels(size), warp(self._probes)).T, np.float32).reshape(2, -1, PROBES)
 
     def sample(self, luma: Array, probes_px: Array) -> Sample:
         """It neither broadcasts nor mixes types: with cold caches, each such path through numpy costs 10 µs or more."""

@@ -59,11 +59,9 @@ class LandmarkSupport(NamedTuple):
     """The same, each counted by its firmness."""
     mismatch: float
     """One less the inliers' mean correlation."""
-
-    @property
-    def shares(self) -> Array:
-        """Each landmark's share of the firmness of those that matched."""
-        return np.asarray(self.matched * self.firmness / self.matched.dot(self.firmness))
+    span: float
+    shares: Array
+    """Each landmark's share of the firmness of those that matched."""
 
     @property
     def matched_ratio(self) -> float:
@@ -79,10 +77,6 @@ class LandmarkSupport(NamedTuple):
     def flow(self) -> float:
         """The mean motion that is left on firm landmarks, in units."""
         return float(self.shares.dot(np.sqrt(self.fit.squared_px))) / self.landmarks.patches.px_per_unit
-
-    @property
-    def span(self) -> float:
-        return span(self.landmarks.patches.points, self.inliers, self.visible)
 
 
 class TileSupport(NamedTuple):
@@ -194,7 +188,8 @@ class Registrar(NamedTuple):
         mismatch = 1 - float(sample.correlations.dot(inliers)) / count
         ratios = count / np.count_nonzero(visible), float(firm.dot(inliers) / firm.dot(visible))
         seen = probes_px, places, sample, visible, matched, inliers
-        support = LandmarkSupport(fitted, landmarks, *seen, firm, marks.noise_px2(sample), *ratios, mismatch)
+        spread = span(marks.points, inliers, visible), matched * firm / matched.dot(firm)
+        support = LandmarkSupport(fitted, landmarks, *seen, firm, marks.noise_px2(sample), *ratios, mismatch, *spread)
         return Registration(fitted.pose, "landmarks", support)
 
     def polished(self, coarse: Registration, fine: Registration | None = None) -> Registration:
