@@ -17,7 +17,7 @@ from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.decoding import plane_of
+from framedrift.daemon.sources.decoding import FULL_RANGE, plane_of
 from framedrift.daemon.sources.video import open_file
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array, Size
@@ -31,14 +31,14 @@ _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 _PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"qp": "17", "preset": "ultrafast"}
 """A time-lapse is short and made to be shown. A video is long, and has been through a codec already.
 A fixed quantiser spares the encoder a trial of each frame."""
-_BLACK, _FULL_RANGE = (16, 128, 128), 2
+_BLACK = 16, 128, 128
 _BT709, _BT601 = 1, 5
 """OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
 
 
 def _is_plain(decoded: av.VideoFrame | None) -> bool:
     """Whether its planes can be rectified as they are, with no detour through colour."""
-    return bool(decoded and decoded.format.name == "yuv420p" and decoded.color_range != _FULL_RANGE)
+    return bool(decoded and decoded.format.name == "yuv420p" and decoded.color_range != FULL_RANGE)
 
 
 def check_new_folder(folder: Path, source: Path) -> None:

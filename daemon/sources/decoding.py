@@ -16,11 +16,14 @@ from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
-from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.image.pyramid import THUMBNAIL_PX, Pyramid
 
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
 _HALVABLE = {"yuv420p", "yuvj420p"}
+_AREA, _TRUE_GREYS = 0x20, 0x2000
+"""FFmpeg's SWS_AREA and SWS_FULL_CHR_H_INT. The latter is slow, but without it a tint on grey hides infrared."""
+FULL_RANGE = 2
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -57,9 +60,14 @@ def view_of(picture: av.VideoFrame) -> Pyramid:
     luma = plane_of(picture if picture.format.name in _PLANAR_LUMA else picture.reformat(format="gray"), 0)
 
     def in_colour(size: Size) -> Array:
-        # A reformatter of its own, since the page asks from another thread.
-        source = _reduced(picture, size)
-        return VideoReformatter().reformat(source, size[0], size[1], "bgr24", interpolation="AREA").to_ndarray()
+        way = _AREA | _TRUE_GREYS * (max(size) <= THUMBNAIL_PX)
+        # A reformatter of its own, since the page asks from another thread. av 14 heeds the picture's matrix and range
+        # only if it is told those of the result.
+        converted = VideoReformatter().reformat(
+            _reduced(picture, size), *size, "bgr24", dst_colorspace="ITU601", interpolation=way,
+            src_color_range=picture.color_range, dst_color_range=FULL_RANGE,
+        )  # fmt: skip
+        return converted.to_ndarray()
 
     return Pyramid(luma, in_colour)
 

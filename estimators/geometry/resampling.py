@@ -56,7 +56,9 @@ def _by_shifts(
     squares, origins = _squares(drawn, count)
     sizes = list(map(size_of, squares))
     framed = cv2.copyMakeBorder(picture, 1, 1, 1, 1, border, value=(fill,))  # OpenCV repeats the frame beyond it
-    centres = locate_px(origins + (np.array(sizes) - 1) / 2) + 1
+    halves = (np.array(sizes) - 1) / 2
+    # OpenCV 4 gives a wrong value to a square that lies wholly outside, so each is kept touching.
+    centres = (locate_px(origins + halves) + 1).clip(-halves, np.array(size_of(framed)) - 1 + halves)
     for square, size, centre in zip(squares, sizes, centres.tolist(), strict=True):
         cv2.getRectSubPix(framed, size, centre, square)
     return drawn

@@ -89,7 +89,7 @@ class Warp(NamedTuple):
 
     def rectify(self, image: Array, *, border: str = "black") -> Array:
         """The frame as the reference saw the scene. What it does not cover is `black`, or `replicate`s its edge."""
-        if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or image.dtype.name not in _DEPTHS:
+        if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or str(image.dtype) not in _DEPTHS:
             raise TypeError(f"the image must be a numpy array of rows, columns and channels, of {', '.join(_DEPTHS)}")
         if size_of(image) != self.frame.size:
             raise ValueError("this warp is for {}x{} pixels, not {}x{}".format(*self.frame.size, *size_of(image)))

@@ -27,10 +27,7 @@ class AnchorFeatures:
             features.shed()
 
     def of(self, anchor: Anchor, map_: Map, warm: int) -> FeatureCache:
-        """The last few that were asked for stay `warm`: they keep the large parts, which only searches use.
-
-        If more than one may, so does the active anchor.
-        """
+        """The last few that were asked for stay `warm`: they keep the large parts, which only searches use."""
         evidence, settings = map_.sensor_evidence, self._settings
         if evidence is not self._evidence:
             if self._evidence is not None and overlays.changed_share(evidence, self._evidence):
@@ -53,6 +50,6 @@ class AnchorFeatures:
             for view, tied in list(self._cached)[:-warm]:
                 if view not in ids:
                     del self._cached[view, tied]
-                elif warm == 1 or ids[view] != map_.active_id:
+                elif ids[view] != map_.active_id:
                     self._cached[view, tied].shed()
         return features

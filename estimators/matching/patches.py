@@ -29,7 +29,7 @@ PROBES = len(_PROBES_PX)
 _TO_AFFINE = np.linalg.pinv(np.vstack([np.ones(PROBES), _PROBES_PX.T]))
 _BETWEEN_PROBES = (_TO_AFFINE @ _OFFSETS).astype(np.float32)
 _LEAST_AMPLITUDE, _LEAST_ENERGY = np.array(1e-3, np.float32), np.array(16, np.float32)
-"""More than rounding can take from a flat patch's."""
+"""Of a flat patch: something to divide by, and more than rounding can take from its energy."""
 _NOISE_AREA_PX = 2
 """Pixels whose noise is shared, after a camera's filters and codec."""
 

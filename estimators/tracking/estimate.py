@@ -135,7 +135,7 @@ class Estimate:
 
     @classmethod
     def of(cls, fields: dict[str, object]) -> Estimate:
-        """From all of its fields. On a steady frame, a frozen dataclass's own constructor would cost a twentieth."""
+        """From fields in a dict that it keeps. A frozen dataclass's constructor is a twentieth of a steady frame."""
         made = object.__new__(cls)
         object.__setattr__(made, "__dict__", fields)
         return made

@@ -25,6 +25,7 @@ from framedrift.estimators.tracking.grading import Grader
 _LEAST_COUNT, _COUNT_PER_PX, _QUIET_PX = 40, 900, 0.03
 """The noisier the landmarks are, by their weighted residual, the more of them are read."""
 _BENT_COUNT = 56
+"""Bent rows scatter them all, and their residual says nothing of their noise."""
 _FRAMES_AHEAD, _MARGIN_PX = 5, 2
 """A landmark that is to leave the picture sooner than this is not chosen."""
 _MOST_RMS_PX, _MOST_PER_RESIDUAL = 0.1, 1.7

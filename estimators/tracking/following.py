@@ -21,9 +21,9 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _MOMENTUM_PX, _FRESH_SHARE, _KNOCK_PX = 0.6, 0.4, 20
 """A smaller move is partly noise, and is averaged in; a larger one is not expected to go on."""
-_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55), 2
-"""Between looks for firm ground: at the least, and at the most while it is in doubt. Eight of the latter span a gust.
-Otherwise, the wait is this many times as long as nothing has changed."""
+_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55, 5), 2
+"""Between looks for firm ground: at the least; at the most while it is in doubt, so that eight span a gust; and at the
+most once it has settled. Within those, the wait is this many times as long as nothing has changed."""
 _BRIDGED_PX = 1, 2.5
 """Phase correlation is news if it is this far from the prediction, or from where the landmarks have settled."""
 _MIDDLE = np.zeros((1, 2))
@@ -138,7 +138,7 @@ def on_firm_ground(job: Job, track: Track, measured: Measurement) -> tuple[Track
     if ground.variances is not anchor.variances:
         job.map = job.map.updated(anchor := anchor._replace(variances=ground.variances))
         track = track._replace(pose=ground.registration.pose, step=STILL, usual=None)  # a correction is no motion
-    wait_s = min(_PATIENCE * (job.clock_s - held_since_s), math.inf if ground.settled else _LOOK_INTERVALS_S[1])
+    wait_s = min(_PATIENCE * (job.clock_s - held_since_s), _LOOK_INTERVALS_S[2 if ground.settled else 1])
     look_at_s, doubt = job.clock_s + max(_LOOK_INTERVALS_S[0], wait_s), ground.registration.doubt
     track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, held_since_s=held_since_s)
     return track, measured if ground.registration is found else job.measurement(anchor, ground.registration)

@@ -146,8 +146,9 @@ class Grader:
             math.hypot(solution.homography_error + (travel and travel * solution.linear[1]), added_error) * scale_px
         )
         warp_error_px = math.hypot(solution.warp_error, added_error) * scale_px
-        in_pixels = (matrices[:18] / matrices[_DIVISORS]).reshape(2, 3, 3)
-        in_pixels.setflags(False)
+        scaled = matrices[:18] / matrices[_DIVISORS]
+        scaled.setflags(write=False)
+        in_pixels = scaled.reshape(2, 3, 3)
         in_units, (across, down, depths) = matrices[18:].reshape(2, 3, 3).tolist()
         pan_deg = tilt_deg = None
         if self._inverse_focal:
@@ -160,7 +161,7 @@ class Grader:
             "warp": Warp(*self._sensors, self._k, (tuple(across), tuple(down), tuple(depths))),
             "warp_error_px": warp_error_px,
             "drift": homography.drift(in_units, measured_as, reference, pan_deg, tilt_deg),
-            "frame_to_anchor_px": self._found.anchor_id and in_pixels[1],
+            "frame_to_anchor_px": None if self._found.anchor_id is None else in_pixels[1],
             "reprojection_px": rms and rms * scale_px,
             "flow_residual_px": flow and flow * scale_px,
             "signals": signals,

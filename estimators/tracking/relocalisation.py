@@ -101,6 +101,8 @@ def meet(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
 
 def meet_in_any_light(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     """The same by its tiles, which is slower."""
+    if job.continuous:  # it is rare there, so memory counts for more than time
+        job.features.shed()
     registrar, guess = job.registrar(anchor), job.guess(anchor, known.pose.warp)
     found = tiling.where_expected(registrar, guess)
     if found is None or not (anchor.tied or next(rivals.guesses(registrar, found), None) is None):

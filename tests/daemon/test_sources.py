@@ -14,10 +14,12 @@ from PIL import Image
 import framedrift
 from framedrift.daemon.config.site import Source
 from framedrift.daemon.simulator.encoding import encode
+from framedrift.daemon.sources.decoding import plane_of, view_of
 from framedrift.daemon.sources.frame import Link
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.times import dated
 from framedrift.daemon.sources.watched import WatchedFolder
+from framedrift.estimators.image.light import infrared
 from tests.support import SIZE, analyze, error_px, pose, run, shot, write_pictures
 
 
@@ -124,3 +126,26 @@ def test_one_picture_under_a_running_clock_is_frozen_and_a_quiet_scene_is_not(tm
     encode(frames(shot()), tmp_path / "clip.mp4", SIZE, 2, crf=crf)
     results = list(framedrift.analyze(tmp_path / "clip.mp4", {"source": {"frozen_after_s": 20}}))
     assert results[-1]["reason"] == reason and error_px(results[5]["H"], pose()) < 0.5
+
+
+def decoded(size, planes, colorspace=1, color_range=1):
+    picture = av.VideoFrame(*size, "yuv420p")
+    picture.colorspace, picture.color_range = colorspace, color_range
+    for index, values in enumerate(planes):
+        plane_of(picture, index)[:] = values
+    return view_of(picture)
+
+
+@pytest.mark.parametrize("size", [(640, 360), (1280, 720), (1920, 1080), (3840, 2160)])
+def test_a_video_without_colour_is_infrared_at_any_size(size):
+    luma = cv2.resize(cv2.cvtColor(shot(), cv2.COLOR_BGR2GRAY), size)
+    assert infrared(decoded(size, (luma, 128, 128))) and not infrared(decoded(size, (luma, 126, 127)))
+
+
+@pytest.mark.parametrize(
+    ("colorspace", "color_range", "bgr"), [(1, 1, (72.5, 133, 98)), (1, 2, (77, 130, 99.5)), (5, 1, (74.7, 141, 100))]
+)
+def test_a_video_keeps_its_colours_under_its_own_matrix_and_range(colorspace, color_range, bgr):
+    view = decoded((1920, 1080), (120, 105, 115), colorspace, color_range)
+    assert view.swatch.mean((0, 1)) == pytest.approx(bgr, abs=1)
+    assert view.colour(view.size).mean((0, 1)) == pytest.approx(bgr, abs=3)

@@ -200,3 +200,10 @@ def test_unbroken_vibration_is_flagged_without_a_search_and_its_end_is_seen():
 def test_a_change_of_resolution_is_seen_at_once():
     found = settled().update(Pyramid.of(cv2.resize(shot(), (1280, 720))), 3 / FPS)
     assert [each.reason for each in found.changes] == ["resolution"]
+
+
+def test_without_them_a_crop_that_starts_to_lean_after_a_long_calm_is_not_followed_for_long():
+    camera, tracker = SimulatedCamera(SIZE, 1), TrackingLoop(site(landmarks={"reading_interval_s": 0}))
+    for index in range(60):
+        now = Conditions(crop_px=(1e-6 + 0.3 * max(0, index / 2 - 14), 0), wind_px=0.5)
+        assert error_px(tracker.update(Pyramid.of(camera.shoot(now)), index / 2).H, pose()) < 2

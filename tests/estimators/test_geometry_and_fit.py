@@ -129,7 +129,7 @@ def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan
     assert np.abs(drawn - truth)[((truth > 1) & (truth < (698, 398))).all(2)].max() < 0.1
 
 
-@given(st.floats(-40, 40), st.floats(-0.2, 0.2), st.sampled_from([cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE]))
+@given(st.floats(-200, 200), st.floats(-0.2, 0.2), st.sampled_from([cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE]))
 def test_a_plane_that_is_hardly_turned_is_drawn_as_one_warp_would_draw_it(shift_px, roll_deg, border):
     plane = cv2.cvtColor(shot(), cv2.COLOR_BGR2GRAY)
     matrix = cv2.getRotationMatrix2D((0, 0), roll_deg, 1) + np.array([[0, 0, shift_px], [0, 0, -shift_px / 3]])
