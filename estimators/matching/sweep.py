@@ -34,8 +34,8 @@ def padded_spectrum(field: Array) -> Spectrum:
 
 def peaks(anchor_spectrum: Spectrum, frame_spectrum: Spectrum, size: Size, count: int) -> list[Peak]:
     """The highest distinct peaks, best first."""
-    products = (cv2.mulSpectrums(*pair, 0, conjB=True) for pair in zip(frame_spectrum, anchor_spectrum, strict=True))
-    surface = np.fft.fftshift(cv2.idft(cv2.add(*products)))
+    one, other = (cv2.mulSpectrums(*pair, 0, conjB=True) for pair in zip(frame_spectrum, anchor_spectrum, strict=True))
+    surface = np.fft.fftshift(cv2.idft(cv2.add(one, other)))
     width, height = size_of(surface)
     chance = float(cv2.meanStdDev(surface)[1][0, 0]) + 1e-9
     if count > 1:
