@@ -134,15 +134,15 @@ class Bench:
             render(name, path, self.seed, size, count)
         return path
 
-    def live_clip(self, seconds: int) -> Path:
+    def live_clip(self, seconds: int, roll_deg: float = 0) -> Path:
         """1080p25 of a camera that sways a little, in a loop with no seam."""
-        short, camera = self.folder / "sway.mp4", SimulatedCamera(FULL_HD, self.seed)
+        name = f"roll-{roll_deg}" if roll_deg else "sway"
+        short, camera = self.folder / f"{name}.mp4", SimulatedCamera(FULL_HD, self.seed)
         if not short.exists():
-            poses = (
-                camera.turn(np.sin(phase), np.cos(phase)) for phase in np.linspace(0, 2 * np.pi, 50, endpoint=False)
-            )
+            phases = np.linspace(0, 2 * np.pi, 50, endpoint=False)
+            poses = (camera.turn(np.sin(phase), np.cos(phase), roll_deg * np.sin(phase / 2) ** 2) for phase in phases)
             encode((camera.shoot(Conditions(pose, grain=3)) for pose in poses), short, FULL_HD, 25)
-        path = self.folder / f"sway-{seconds}.mp4"
+        path = self.folder / f"{name}-{seconds}.mp4"
         return path if path.exists() else rig.repeat(short, path, seconds // 2)
 
     def large_pictures(self) -> Path:
@@ -244,17 +244,19 @@ class Bench:
 
     def archives(self) -> Iterator[Row]:
         video, results, large = self.live_clip(200), self.folder / "results.jsonl", self.large_pictures()
-        bare_s = 200 * self._decoding_s(str(video))
+        bare_s = [200 * self._decoding_s(str(video))]
         for cores in (1, 2):
             took = _child("analyze", video, "--output", results, cores=cores)
+            bare_s.append(200 * self._decoding_s(str(video)))  # before and after, since a core's speed drifts
             what = f"`analyze` on 5,000 frames and {cores} core{'s' * (cores > 1)}, against plain decoding"
-            yield Row(what, took.wall_s, bare_s, "s", "0.95")
+            yield Row(what, took.wall_s, sum(bare_s[-2:]) / 2, "s", "0.95")
         one, two = (_child("analyze", large, cores=cores).wall_s for cores in (1, 2))
         yield Row("120 pictures of 10 megapixels, two cores against one", two, one, "s", "1.7", faster=True)
         steady = self.folder / "steady.mp4"
         for name, arguments in {
             "`pair` on 10 megapixels": ["pair", large / "0.jpg", large / "12.jpg"],
             "`--rectified`, 500 frames of 1080p to video": ["analyze", self.live_clip(20), "--rectified", steady],
+            "the same while the camera rolls by 0.2°": ["analyze", self.live_clip(20, 0.2), "--rectified", steady],
         }.items():
             times_s = []
             for command in (rig.FRAMEDRIFT, *([[self.before]] if self.before else [])):
