@@ -119,6 +119,10 @@ def row_bend_px(places: Array, flow: Array) -> float:
     apart = np.abs(np.diff(places[:, 0])) > 0.25
     if apart.sum() < 15:
         return 0.0
+    # So their differences show any roll or zoom that is left, as it is by a pose that was fitted to bent rows.
+    (across, down), steps = places.T, np.diff(flow, axis=0)[apart] / np.diff(places[:, 0])[apart, None]
+    zoom, roll = median(steps)
+    flow = flow - np.c_[zoom * across - roll * down, roll * across + zoom * down]
     overall = median(np.linalg.norm(flow - median(flow), axis=1))
     within_rows = median(np.linalg.norm(np.diff(flow, axis=0), axis=1)[apart])
     return float(overall) if within_rows < 0.45 * overall else 0.0

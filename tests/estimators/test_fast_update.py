@@ -8,6 +8,7 @@ from framedrift.daemon.simulator.farm import noise
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.estimators.geometry.homography import in_pixels, translation
 from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.image.quality import row_bend_px
 from framedrift.estimators.tracking.states import Tracking
 from framedrift.estimators.tracking.tracker import TrackingLoop
 from tests.support import SIZE, error_px, pose, shot, site, view
@@ -107,6 +108,15 @@ def test_vibration_beyond_the_landmarks_reach_is_never_taken_for_a_move(roll):
         shaken = Conditions(camera.turn(0, 0, roll), bend_px=4 * (index > 1))
         found = tracker.update(Pyramid.of(camera.shoot(shaken)), 60 + index / 5)
         assert (found.status == "TRACKING") == (index <= 1)
+
+
+@given(st.floats(-8, 8), st.floats(-8, 8), st.sampled_from([0, 3]))
+def test_bent_rows_are_told_from_straight_ones_under_a_pose_with_some_roll_and_zoom_wrong(roll_px, zoom_px, bend_px):
+    rng = np.random.default_rng(0)
+    places = rng.uniform(-1, 1, (200, 2)) * (1, 0.56)
+    flow = places @ [[zoom_px, roll_px], [-roll_px, zoom_px]] + rng.normal(0, 0.1, places.shape)
+    flow[:, 0] += bend_px * np.sin(10 * places[:, 1])
+    assert row_bend_px(places, flow) == pytest.approx(0.7 * bend_px, rel=0.25)
 
 
 def test_a_jump_of_one_row_during_vibration_is_not_kept():
