@@ -16,7 +16,7 @@ from framedrift.daemon.system.errors import cause
 from framedrift.daemon.system.logs import log
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
-from framedrift.estimators.image.pyramid import THUMBNAIL_PX, Pyramid
+from framedrift.estimators.image.pyramid import THUMBNAIL_PX, Pyramid, resized
 
 AV_MAJOR = int(av.__version__.partition(".")[0])
 _PLANAR_LUMA = {"yuv420p", "yuvj420p", "yuv422p", "yuvj422p", "yuv444p", "yuvj444p", "nv12", "nv21", "gray"}
@@ -41,16 +41,17 @@ def plane_of(picture: av.VideoFrame, index: int) -> Array:
 
 def _reduced(picture: av.VideoFrame, size: Size) -> av.VideoFrame:
     """Halved while that leaves twice `size`, which OpenCV does in a fraction of the time that FFmpeg takes."""
-    while picture.format.name in _HALVABLE and all(
-        side % 4 == 0 and side >= 4 * wanted for side, wanted in zip((picture.width, picture.height), size, strict=True)
-    ):
-        half = av.VideoFrame(picture.width // 2, picture.height // 2, picture.format.name)
-        half.colorspace, half.color_range = picture.colorspace, picture.color_range
-        for index in range(3):
-            target = plane_of(half, index)
-            cv2.resize(plane_of(picture, index), size_of(target), target, interpolation=cv2.INTER_AREA)
-        picture = half
-    return picture
+    width, height = picture.width, picture.height
+    while width % 4 == height % 4 == 0 and width >= 4 * size[0] and height >= 4 * size[1]:
+        width, height = width // 2, height // 2
+    if width == picture.width or picture.format.name not in _HALVABLE:
+        return picture
+    small = av.VideoFrame(width, height, picture.format.name)
+    small.colorspace, small.color_range = picture.colorspace, picture.color_range
+    for index in range(3):
+        target = plane_of(small, index)
+        target[:] = resized(plane_of(picture, index), size_of(target))
+    return small
 
 
 def view_of(picture: av.VideoFrame) -> Pyramid:

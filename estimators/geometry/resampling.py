@@ -80,10 +80,8 @@ def _by_affine_maps(
 
 def resampled(picture: Array, locate_px: Callable[[Array], Array], size: Size, border: int, fill: int = 0) -> Array:
     """A picture of `size`, each pixel taken from where `locate_px` says. Large ones go in bands, to spare memory."""
-    (shifted, affine), drawn = (
-        _squares_across(locate_px, size),
-        np.empty((*size[::-1], *picture.shape[2:]), picture.dtype),
-    )
+    shifted, affine = _squares_across(locate_px, size)
+    drawn = np.empty((*size[::-1], *picture.shape[2:]), picture.dtype)
     if shifted < _MOST_SHIFTED_SQUARES and picture.ndim == 2 and picture.dtype == np.uint8:
         return _by_shifts(picture, locate_px, drawn, shifted, border, fill)
     if affine < _MOST_SQUARES:

@@ -21,7 +21,7 @@ from framedrift.estimators.tracking.states import STILL, Track, Usual
 
 _MOMENTUM_PX, _FRESH_SHARE, _KNOCK_PX = 0.6, 0.4, 20
 """A smaller move is partly noise, and is averaged in; a larger one is not expected to go on."""
-_LOOK_INTERVALS_S, _PATIENCE = (0.15, 0.55, 5), 2
+_LEAST_WAIT_S, _DOUBTFUL_WAIT_S, _SETTLED_WAIT_S, _PATIENCE = 0.15, 0.55, 5, 2
 """Between looks for firm ground: at the least; at the most while it is in doubt, so that eight span a gust; and at the
 most once it has settled. Within those, the wait is this many times as long as nothing has changed."""
 _BRIDGED_PX = 1, 2.5
@@ -138,7 +138,7 @@ def on_firm_ground(job: Job, track: Track, measured: Measurement) -> tuple[Track
     if ground.variances is not anchor.variances:
         job.map = job.map.updated(anchor := anchor._replace(variances=ground.variances))
         track = track._replace(pose=ground.registration.pose, step=STILL, usual=None)  # a correction is no motion
-    wait_s = min(_PATIENCE * (job.clock_s - held_since_s), _LOOK_INTERVALS_S[2 if ground.settled else 1])
-    look_at_s, doubt = job.clock_s + max(_LOOK_INTERVALS_S[0], wait_s), ground.registration.doubt
+    wait_s = min(_PATIENCE * (job.clock_s - held_since_s), _SETTLED_WAIT_S if ground.settled else _DOUBTFUL_WAIT_S)
+    look_at_s, doubt = job.clock_s + max(_LEAST_WAIT_S, wait_s), ground.registration.doubt
     track = track._replace(history=ground.history, look_at_s=look_at_s, doubt=doubt, held_since_s=held_since_s)
     return track, measured if ground.registration is found else job.measurement(anchor, ground.registration)

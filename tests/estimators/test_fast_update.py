@@ -212,7 +212,7 @@ def test_a_change_of_resolution_is_seen_at_once():
     assert [each.reason for each in found.changes] == ["resolution"]
 
 
-def test_without_them_a_crop_that_starts_to_lean_after_a_long_calm_is_not_followed_for_long():
+def test_without_fast_updates_a_crop_that_starts_to_lean_after_a_long_calm_is_not_followed_for_long():
     camera, tracker = SimulatedCamera(SIZE, 1), TrackingLoop(site(landmarks={"reading_interval_s": 0}))
     for index in range(60):
         now = Conditions(crop_px=(1e-6 + 0.3 * max(0, index / 2 - 14), 0), wind_px=0.5)
