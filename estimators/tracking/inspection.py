@@ -120,9 +120,14 @@ def _routine_audit(job: Job, track: Track, chosen: Measurement) -> tuple[Track, 
 
 
 def _is_sound(job: Job, chosen: Measurement, audit: audits.Audit) -> bool:
-    """Whether the frame is fit to teach the lens, and to become an anchor."""
+    """Whether the frame, if it is intact, is fit to teach the lens and to become an anchor."""
     flags = grading.flags(audit, conclusion.coverage(chosen, audit), job.settings.thresholds)
-    return job.intact and not grading.flawed(flags) and job.policy.sure_enough(chosen, audit)
+    return not grading.flawed(flags) and job.policy.sure_enough(chosen, audit)
+
+
+def _is_uneventful(job: Job, chosen: Measurement, measurements: list[Measurement], audit: audits.Audit) -> bool:
+    """Whether an intact frame would add nothing: there is no doubt to lift, tie to tighten or anchor to keep."""
+    return not (audit.doubt or len(measurements) > 1 or job.policy.wanted(chosen, measurements, audit))
 
 
 def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
@@ -133,9 +138,10 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     track, chosen, measurements = _with_best_anchor(job, _track_for(job, track, found), found, also)
     if routine:
         track, chosen = _routine_audit(job, track, chosen)
-    if not job.intact:
+    sound = _is_sound(job, chosen, track.audit)
+    if not (job.intact or (sound and _is_uneventful(job, chosen, measurements, track.audit))):
         track = track.awaiting_intact(job.clock_s)
-    if sound := _is_sound(job, chosen, track.audit):
+    if sound := sound and job.intact:
         job.learn_lens(chosen.registration)
     added = _keep_if_wanted(job, chosen, measurements, track.audit) if sound else None
     if job.continuous and not (added or chosen.registration.landmarks):
