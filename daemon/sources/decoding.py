@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import av
 import cv2
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
 
 from framedrift.daemon.sources import loop_filter
@@ -35,7 +37,7 @@ def open_input(address: Any, **settings: Any) -> av.container.InputContainer:
 
 def plane_of(picture: av.VideoFrame, index: int) -> Array:
     """As it lies in memory."""
-    plane = picture.planes[index]
+    plane = VideoPlane(picture, index)
     return np.ndarray((plane.height, plane.width), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
 
 
@@ -54,23 +56,26 @@ def _reduced(picture: av.VideoFrame, size: Size) -> av.VideoFrame:
     return small
 
 
+def _in_colour(picture: av.VideoFrame, size: Size) -> Array:
+    picture, way = _reduced(picture, size), _AREA | _TRUE_GREYS * (max(size) <= THUMBNAIL_PX)
+    whole = picture.width, picture.height
+    halved_later = way == _AREA and whole == (2 * size[0], 2 * size[1])  # which takes half as long
+    # A reformatter of its own, since the page asks from another thread. av 14 heeds the picture's matrix and range
+    # only if it is told those of the result.
+    converted = VideoReformatter().reformat(
+        picture, *(whole if halved_later else size), "bgr24", dst_colorspace="ITU601", interpolation=way,
+        src_color_range=picture.color_range, dst_color_range=FULL_RANGE,
+    )  # fmt: skip
+    return resized(converted.to_ndarray(), size)
+
+
 def view_of(picture: av.VideoFrame) -> Pyramid:
     """The decoder's own luma plane. Colour is converted only when asked for."""
     if problem := size_problem((picture.width, picture.height)):
         raise SourceError(problem)
     luma = plane_of(picture if picture.format.name in _PLANAR_LUMA else picture.reformat(format="gray"), 0)
 
-    def in_colour(size: Size) -> Array:
-        way = _AREA | _TRUE_GREYS * (max(size) <= THUMBNAIL_PX)
-        # A reformatter of its own, since the page asks from another thread. av 14 heeds the picture's matrix and range
-        # only if it is told those of the result.
-        converted = VideoReformatter().reformat(
-            _reduced(picture, size), *size, "bgr24", dst_colorspace="ITU601", interpolation=way,
-            src_color_range=picture.color_range, dst_color_range=FULL_RANGE,
-        )  # fmt: skip
-        return converted.to_ndarray()
-
-    return Pyramid(luma, in_colour)
+    return Pyramid(luma, partial(_in_colour, picture))
 
 
 def as_played(view: Pyramid, pixel_aspect: float, rotation_deg: int) -> Pyramid:
