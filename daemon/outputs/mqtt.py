@@ -69,6 +69,7 @@ class MqttPublisher(Output):
         self._unsent: deque[MQTTMessageInfo] = deque()
         self._in_flight: deque[tuple[int, MQTTMessageInfo]] = deque()
         self._state: MQTTMessageInfo | None = None
+        self._awaited: MQTTMessageInfo | None = None
         self._state_at_s = -math.inf
         self._state_of: tuple[Any, ...] | None = None
         self._announce = self._accepted = self._broken = self._open = False
@@ -78,7 +79,7 @@ class MqttPublisher(Output):
         self._refused = self._state_denied = False
         name = f"fd{hashlib.sha256(self._root.encode()).hexdigest()[:20]}"
         self._client = client = self._terms.client(self._password, name, (f"{self._root}/availability", "offline"))
-        client.on_publish, client.on_socket_open = self._on_publish, self._on_socket_open
+        client.on_socket_open = self._on_socket_open
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_subscribe, client.on_message = self._on_subscribe, self._on_message
         client.on_connect_fail = lambda *_: self._note(self._terms.failed(sys.exc_info()[1]))
@@ -156,7 +157,17 @@ class MqttPublisher(Output):
         return self._open and not (self._broken or stalled or self._state_denied)
 
     def _publish(self, topic: str, payload: str, qos: int = 1, retain: bool = False) -> MQTTMessageInfo:
-        return self._client.publish(f"{self._root}/{topic}", payload, qos, retain and self._terms.retains)
+        return self._send(f"{self._root}/{topic}", payload, qos, retain)
+
+    def _send(self, topic: str, payload: str, qos: int, retain: bool) -> MQTTMessageInfo:
+        """It listens for denials only while an answer is awaited: to call back costs paho as much as to send."""
+        if qos:
+            self._client.on_publish = self._on_publish
+        elif self._awaited is not None and _gone(self._awaited):
+            self._client.on_publish = self._awaited = None
+        message = self._client.publish(topic, payload, qos, retain and self._terms.retains)
+        self._awaited = message if qos else self._awaited
+        return message
 
     def result(self, result: Result) -> None:
         if (
@@ -202,7 +213,7 @@ class MqttPublisher(Output):
             return
         if self._announce:
             self._announce = False
-            self._client.publish(*home_assistant.discovery(self._camera().site, self._root), 1, self._terms.retains)
+            self._send(*home_assistant.discovery(self._camera().site, self._root), 1, retain=True)
         if self._options.home_assistant and (summary := self._summaries.due(self._camera(), now_s)):
             self._publish("summary", summary, retain=True)
         self._send_state()
