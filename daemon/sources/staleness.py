@@ -6,6 +6,8 @@ frames between keyframes prove nothing alone: on a quiet scene an encoder repeat
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from framedrift.daemon.sources.frame import Frame
@@ -25,19 +27,25 @@ _LEAST_REPEATS = 8
 _LEAST_KEYFRAMES = 2
 
 
+@lru_cache(4)
+def _columns(width: int) -> Array:
+    return np.asarray(np.arange(_RUN_PX)[:, None] + np.linspace(0, width - _RUN_PX, _RUNS).astype(int))
+
+
 def _sample(luma: Array) -> Array:
+    """A column for each run, since numpy is far quicker down short columns than along short rows."""
     rows = luma[len(luma) // (2 * _ROWS) :: len(luma) // _ROWS]
-    starts = np.linspace(0, luma.shape[1] - _RUN_PX, _RUNS).astype(int)
-    return np.asarray(rows[:, starts[:, None] + np.arange(_RUN_PX)].reshape(-1, _RUN_PX), np.int16)
+    return np.asarray(rows.T[_columns(luma.shape[1])].reshape(_RUN_PX, -1), np.int16)
 
 
 def _change(before: Array | None, now: Array) -> float:
     """The mean difference in grey levels, where there is texture and no clock."""
-    textured = np.ptp(now, axis=1) > _LEAST_CONTRAST
-    if before is None or before.shape != now.shape or textured.sum() < _LEAST_RUNS:
+    textured = now.max(0) - now.min(0) > _LEAST_CONTRAST
+    if before is None or before.shape != now.shape or np.count_nonzero(textured) < _LEAST_RUNS:
         return np.inf
-    changes = np.sort(np.abs(now - before)[textured].mean(1))
-    return float(changes[: round(len(changes) * (1 - _CLOCK_SHARE))].mean())
+    changes = np.sort(np.abs(now - before).sum(0, np.int16)[textured])
+    kept = round(len(changes) * (1 - _CLOCK_SHARE))
+    return int(changes[:kept].sum()) / (kept * _RUN_PX)
 
 
 class FreezeDetector:
