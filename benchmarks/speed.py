@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import cycle, islice
@@ -27,6 +26,7 @@ from benchmarks import rig
 from benchmarks.peers import Framedrift, LucasKanade, Method
 from benchmarks.scenarios import COSTLY, FIELD, FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
+from benchmarks.timing import CORES, Command, memory_mb
 from benchmarks.zones import plots
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
@@ -43,7 +43,7 @@ from framedrift.models.runtime import OnnxModel
 
 T = TypeVar("T")
 _LIVE_S, _HOUR_FRAMES = 15, 90_100
-_CORES = sorted(os.sched_getaffinity(0))
+_TURN_S, _LOOP_FRAMES = 0.4, 50
 
 
 def _cpu_ms(work: Callable[[], object]) -> float:
@@ -82,28 +82,28 @@ class Row(NamedTuple):
         return self.what + self.where, f"{self.ours:.3g} {self.unit}{against}", ratio, self.target
 
 
-class Cost(NamedTuple):
-    processor_s: float
-    wall_s: float
-    peak_mb: float
+def _in_turns(*commands: tuple[Command, float]) -> list[float]:
+    """The wall time of each, from turns of so many seconds."""
+    while sum(command.take_turn(seconds) for command, seconds in commands):
+        pass
+    return [command.wall_s for command, _ in commands]
 
 
-def _memory_mb(pid: int, field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(found[1]) / 1024 if found else 0.0
+def _against_decoding(command: Command, video: Path) -> tuple[float, float]:
+    """The command's wall time, and the processor time of plainly decoding all of a video that repeats itself."""
+    with av.open(str(video)) as container:
+        stream, times_ms = container.streams.video[0], []
+        stream.codec_context.thread_count = 1
+        frames = container.decode(stream)
+        while command.take_turn(_TURN_S):
+            times_ms.append(_cpu_ms(lambda: deque(islice(frames, _LOOP_FRAMES), 0)))
+        return command.wall_s, float(
+            np.mean(times_ms[: stream.frames // _LOOP_FRAMES])
+        ) * stream.frames / _LOOP_FRAMES / 1000
 
 
-def _child(*arguments: object, cores: int = 1, command: Sequence[str] = rig.FRAMEDRIFT) -> Cost:
-    started_s, peak_mb = time.monotonic(), 0.0
-    pinned = ["taskset", "-c", ",".join(map(str, _CORES[-cores:])), *command, *map(str, arguments)]
-    process = subprocess.Popen(pinned, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:  # the kernel's own peak includes what was forked
-        peak_mb = _memory_mb(process.pid, "VmHWM") or peak_mb
-        time.sleep(0.02)
-    process.returncode = ended[1]
-    if process.returncode:
-        raise RuntimeError(f"framedrift {arguments[0]} failed")
-    return Cost(ended[2].ru_utime + ended[2].ru_stime, time.monotonic() - started_s, peak_mb)
+def _rectifying(video: Path, target: Path) -> list[object]:
+    return ["analyze", video, "--rectified", target.with_suffix(".mp4")]
 
 
 def _load(daemon: rig.Daemon, meanwhile: Callable[[], T]) -> tuple[float, T]:
@@ -225,7 +225,7 @@ class Bench:
             load = "% of a core"
             yield Row("the live daemon on 1080p25, against plain decoding", *loads["all"], load, "1.0")
             yield Row("the same on keyframes only", *loads["keyframes"], load)
-            yield Row("its resident memory", _memory_mb(daemon.process.pid, "VmRSS"), None, "MB", "140")
+            yield Row("its resident memory", memory_mb(daemon.process.pid, "VmRSS"), None, "MB", "140")
             for name, url in (
                 ("a scrape", f"http://127.0.0.1:{daemon.port}/metrics"),
                 *(
@@ -239,35 +239,37 @@ class Bench:
             yield Row("the daemon with a viewer of rectified.mjpg", watched, loads["all"][1], load)
             written = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "camera.yaml"
             yield Row(
-                "`init` on that camera, by the clock", _child("init", camera.url, "--output", written).wall_s, None, "s"
+                "`init` on that camera, by the clock",
+                Command("init", camera.url, "--output", written).finished().wall_s,
+                None,
+                "s",
             )
 
     def archives(self) -> Iterator[Row]:
         video, results, large = self.live_clip(200), self.folder / "results.jsonl", self.large_pictures()
-        bare_s = [200 * self._decoding_s(str(video))]
         for cores in (1, 2):
-            took = _child("analyze", video, "--output", results, cores=cores)
-            bare_s.append(200 * self._decoding_s(str(video)))  # before and after, since a core's speed drifts
             what = f"`analyze` on 5,000 frames and {cores} core{'s' * (cores > 1)}, against plain decoding"
-            yield Row(what, took.wall_s, sum(bare_s[-2:]) / 2, "s", "0.95")
-        one, two = (_child("analyze", large, cores=cores).wall_s for cores in (1, 2))
+            command = Command("analyze", video, "--output", results, cores=cores)
+            yield Row(what, *_against_decoding(command, video), "s", "0.95")
+        one, two = _in_turns(*((Command("analyze", large, cores=cores), 2 * _TURN_S / cores) for cores in (1, 2)))
         yield Row("120 pictures of 10 megapixels, two cores against one", two, one, "s", "1.7", faster=True)
-        steady = self.folder / "steady.mp4"
-        for name, arguments in {
-            "`pair` on 10 megapixels": ["pair", large / "0.jpg", large / "12.jpg"],
-            "`--rectified`, 500 frames of 1080p to video": ["analyze", self.live_clip(20), "--rectified", steady],
-            "the same while the camera rolls by 0.2°": ["analyze", self.live_clip(20, 0.2), "--rectified", steady],
-        }.items():
-            times_s = []
-            for command in (rig.FRAMEDRIFT, *([[self.before]] if self.before else [])):
-                steady.unlink(missing_ok=True)
-                times_s.append(_child(*arguments, cores=2, command=command).wall_s)
-            before_s = times_s[1] if self.before else None
-            yield Row(name + ", against `--before`" * bool(before_s), times_s[0], before_s, "s", "2", bool(before_s))
+        yield self._against_before("`pair` on 10 megapixels", lambda _: ["pair", large / "0.jpg", large / "12.jpg"])
+        for name, roll_deg in ("`--rectified`, 500 frames of 1080p to video", 0), ("the same, rolling by 0.2°", 0.2):
+            yield self._against_before(name, partial(_rectifying, self.live_clip(20, roll_deg)))
+
+    def _against_before(self, name: str, arguments: Callable[[Path], list[object]]) -> Row:
+        """`arguments` is given a path at which to write."""
+        with tempfile.TemporaryDirectory() as scratch:
+            ours = Command(*arguments(Path(scratch, "ours")), cores=2)
+            if self.before is None:
+                return Row(name, ours.finished().wall_s, None, "s", "2")
+            theirs = Command(*arguments(Path(scratch, "theirs")), cores=2, program=[self.before])
+            ours_s, theirs_s = _in_turns((ours, _TURN_S), (theirs, 2 * _TURN_S))
+        return Row(f"{name}, against `--before`", ours_s, theirs_s, "s", "2", faster=True)
 
     def commands(self) -> Iterator[Row]:
         short, few, many = self.live_clip(20), self.folder / "few.jsonl", self.folder / "million.jsonl"
-        _child("analyze", short, "--output", few)
+        Command("analyze", short, "--output", few).finished()
         lines = [json.loads(line) for line in few.read_text().splitlines()]
         with many.open("w") as file:
             file.writelines(json.dumps(lines[index % 500] | {"pts": index / 25}) + "\n" for index in range(10**6))
@@ -293,7 +295,7 @@ class Bench:
             "`tune`, 500 frames of 1080p": ["tune", short],
         }
         for name, arguments in commands.items():
-            took = _child(*arguments)
+            took = Command(*arguments).finished()
             yield Row(name, took.processor_s, None, f"s, {took.peak_mb:.0f} MB")
         many.unlink()
         tracker = framedrift.Tracker()
@@ -320,7 +322,7 @@ _ONCE = ("commands", "board")
 @click.option("--before", help="The `framedrift` command of an earlier release, to compare with.")
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder in which to keep the clips for another run.")
 def main(board: bool, only: tuple[str, ...], seeds: tuple[int, ...], before: str | None, keep: Path | None) -> None:
-    os.sched_setaffinity(0, _CORES[-1:])
+    os.sched_setaffinity(0, CORES[-1:])
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch:
         benches = [Bench((keep or Path(scratch)) / str(seed), seed, before) for seed in seeds[: 1 if board else None]]
