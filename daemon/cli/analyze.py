@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -23,7 +24,6 @@ from framedrift.daemon.outputs.rectify import Rectifier, shared_window
 from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, StatsCsv, Table, table_file
 from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
-from framedrift.daemon.sources.folder import Folder
 from framedrift.daemon.sources.opening import footage_for
 from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.sources.video import Video
@@ -34,6 +34,9 @@ from framedrift.daemon.zones.shapes import masks_in_words
 from framedrift.estimators.tracking.estimate import Estimate
 from framedrift.estimators.tracking.grading import flawed
 from framedrift.models.runtime import OnnxModel
+
+if TYPE_CHECKING:
+    from framedrift.daemon.sources.folder import Folder
 
 _NOT_RESULTS = (*SUFFIXES, *VIDEO_FORMATS, ".xlsx", ".xls", ".ods", ".html")
 

@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 
 from framedrift.daemon.config.site import Rectified
-from framedrift.daemon.outputs import picture_files
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
@@ -31,7 +30,8 @@ _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 _PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"qp": "17", "preset": "ultrafast"}
 """A time-lapse is short and made to be shown. A video is long, and has been through a codec already.
 A fixed quantiser spares the encoder a trial of each frame."""
-_BLACK = 16, 128, 128
+_BLACKS = {(0,): 16, (1, 2): 128}
+"""Of the luma plane, and of the two planes of colour."""
 _BT709, _BT601 = 1, 5
 """OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
 
@@ -58,6 +58,8 @@ class RectifiedFolder(Output):
         self._folder, self._rectifier, self._options = folder, rectifier, options
 
     def result(self, result: Result) -> None:
+        from framedrift.daemon.outputs import picture_files  # with Pillow, which a video never needs
+
         name = result.frame.file or f"frame_{result.fields['seq']:06d}.jpg"
         picture_files.write(result, self._folder, name, self._rectifier, self._options)
 
@@ -117,9 +119,9 @@ class RectifiedVideo(Output):
             self._encode_bgr(self._card(self._waiting.pop(0)))
         if not lost and decoded and self._keeps_planes and _is_plain(decoded) and decoded.colorspace == self._matrix:
             made = av.VideoFrame(*self._size, "yuv420p")
-            for index, black in enumerate(_BLACK):
-                target, plane = plane_of(made, index), self._rectifier.plane(result, plane_of(decoded, index), black)
-                target[:] = plane[: len(target), : target.shape[1]]
+            for indices, black in _BLACKS.items():
+                planes, targets = ([plane_of(picture, index) for index in indices] for picture in (decoded, made))
+                self._rectifier.planes(result, planes, black, targets)
             self._encode(made)
         elif (picture := self._rectifier.picture(result)) is not None:
             fits = picture.shape[1] - self._size[0] < 2

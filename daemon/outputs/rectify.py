@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
@@ -12,7 +12,7 @@ from framedrift.daemon.config.site import Rectified
 from framedrift.daemon.results import Result
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
-from framedrift.estimators.geometry.resampling import resampled
+from framedrift.estimators.geometry.resampling import Resampler
 from framedrift.estimators.geometry.warp import Warp
 from framedrift.estimators.image.pyramid import fitted
 
@@ -44,15 +44,15 @@ class Rectifier:
     def window(self, reference: Size) -> Window:
         return self._window or Window.of(reference, self._options)
 
-    def _through(self, warp: Warp, picture: Array, border: int, black: int = 0) -> Array:
-        """The picture may be a plane of colour at half the frame's size."""
-        left, top, size = self.window(warp.reference.size)
+    def _resampler(self, warp: Warp, picture: Array, size: Size | None = None) -> Resampler:
+        """For the window, or a `size` of it. The picture may be a plane of colour at half the frame's size."""
+        left, top, whole = self.window(warp.reference.size)
         step = round(warp.frame.size[0] / picture.shape[1])
 
         def locate_px(points: Array) -> Array:
             return np.asarray((warp.from_reference((points + 0.5) * step - 0.5 + (left, top)) + 0.5) / step - 0.5)
 
-        return resampled(picture, locate_px, (size[0] // step, size[1] // step), border, black)
+        return Resampler(locate_px, size or whole)
 
     def _hidden(self, result: Result, size: Size) -> tuple[Array, ...]:
         """The rows and columns of a frame's pixels that do not show the scene. On video they stay a while."""
@@ -67,21 +67,29 @@ class Rectifier:
             self._hidden_by_size[size] = rows + top, columns + left
         return self._hidden_by_size[size]
 
-    def plane(self, result: Result, plane: Array, black: int = 0) -> Array:
-        """Any form of a frame that was placed."""
-        assert result.estimate.warp
+    def _drawn(
+        self, result: Result, resampler: Resampler, picture: Array, black: int = 0, into: Array | None = None
+    ) -> Array:
         if self._options.border == "replicate":
-            return self._through(result.estimate.warp, plane, cv2.BORDER_REPLICATE)
-        if len((hidden := self._hidden(result, size_of(plane)))[0]):
-            plane = plane.copy()
-            plane[hidden] = black
-        return self._through(result.estimate.warp, plane, cv2.BORDER_CONSTANT, black)
+            return resampler.draw(picture, cv2.BORDER_REPLICATE, into=into)
+        if len((hidden := self._hidden(result, size_of(picture)))[0]):
+            picture = picture.copy()
+            picture[hidden] = black
+        return resampler.draw(picture, cv2.BORDER_CONSTANT, black, into)
+
+    def planes(self, result: Result, planes: Sequence[Array], black: int, targets: Sequence[Array]) -> None:
+        """Draw planes of one size, of a frame that was placed, into the `targets`."""
+        assert result.estimate.warp
+        resampler = self._resampler(result.estimate.warp, planes[0], size_of(targets[0]))
+        for plane, target in zip(planes, targets, strict=True):
+            self._drawn(result, resampler, plane, black, target)
 
     def picture(self, result: Result, stored: Array | None = None) -> Array | None:
         """The frame in BGR, or its `stored` form; None for a lost frame, which is never passed off as rectified."""
         if result.estimate.warp is None or (view := result.frame.view) is None:
             return None
-        return self.plane(result, view.colour(view.size) if stored is None else stored)
+        picture = view.colour(view.size) if stored is None else stored
+        return self._drawn(result, self._resampler(result.estimate.warp, picture), picture)
 
     def valid(self, result: Result) -> Array:
         """255 where the rectified picture shows the scene, 0 where it is filled in or under a caption."""
@@ -89,7 +97,7 @@ class Rectifier:
         assert warp
         shown = np.full(warp.frame.size[::-1], 255, np.uint8)
         shown[self._hidden(result, warp.frame.size)] = 0
-        seen = self._through(warp, shown, cv2.BORDER_CONSTANT)
+        seen = self._resampler(warp, shown).draw(shown, cv2.BORDER_CONSTANT)
         return cv2.threshold(seen, 240, 255, cv2.THRESH_BINARY)[1]
 
 

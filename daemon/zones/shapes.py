@@ -18,7 +18,7 @@ from framedrift.daemon.state.epoch import Carry
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import same_aspect, size_of
-from framedrift.estimators.geometry.resampling import resampled
+from framedrift.estimators.geometry.resampling import Resampler
 from framedrift.estimators.settings import MAX_POLYGONS, MAX_VERTICES
 
 _OUTLINE_VERTICES = 64
@@ -67,7 +67,7 @@ class Zone:
         mask = zone.mask
         if mask is not None:
             mask = np.uint8(255) * (
-                resampled(mask, warp.from_reference, warp.reference.size, cv2.BORDER_CONSTANT) > 127
+                Resampler(warp.from_reference, warp.reference.size).draw(mask, cv2.BORDER_CONSTANT) > 127
             )
         error_px = float(np.hypot(self.carried_px, carry.error_px))
         return replace(zone, vertices=vertices, rings=tuple(rings), mask=mask, drawn_on=None, carried_px=error_px)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import product
 
 import cv2
@@ -21,6 +22,7 @@ _MOST_SHIFTED_SQUARES = 16
 """A mapping that hardly turns or scales is a shift in each square, which is several times quicker still."""
 _GAUSS = 0.5 + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 12**0.5
 """The affine map through these places of a square fits a quadratic one best."""
+_GAUSS_SLOPES = np.linalg.pinv(_GAUSS - 0.5).T
 
 
 def places(locate_px: Callable[[Array], Array], size: Size, rows: slice = slice(None)) -> Array:
@@ -43,53 +45,68 @@ def _squares_across(locate_px: Callable[[Array], Array], size: Size) -> tuple[fl
     return float(_PROBE_STEPS * slope / _FLAT_PX), float(_PROBE_STEPS * np.sqrt(curve / _FLAT_PX))
 
 
-def _squares(drawn: Array, count: float) -> tuple[list[Array], Array]:
-    """A picture cut into more than `count` across and down, and the top-left pixel of each part."""
-    width, height = (-(-side // (int(count) + 1)) for side in size_of(drawn))
-    origins = list(product(range(0, drawn.shape[1], width), range(0, len(drawn), height)))
-    return [drawn[top : top + height, left : left + width] for left, top in origins], np.array(origins)
+def _squares(size: Size, count: float) -> tuple[Array, Array]:
+    """A picture cut into more than `count` across and down: the top-left pixel of each part, and its size."""
+    most = -(-np.array(size) // (int(count) + 1))
+    origins = np.array(list(product(range(0, size[0], most[0]), range(0, size[1], most[1]))))
+    return origins, np.minimum(most, size - origins)
 
 
-def _by_shifts(
-    picture: Array, locate_px: Callable[[Array], Array], drawn: Array, count: float, border: int, fill: int
-) -> Array:
-    squares, origins = _squares(drawn, count)
-    sizes = list(map(size_of, squares))
-    framed = cv2.copyMakeBorder(picture, 1, 1, 1, 1, border, value=(fill,))  # OpenCV repeats the frame beyond it
-    halves = (np.array(sizes) - 1) / 2
-    # OpenCV 4 gives a wrong value to a square that lies wholly outside, so each is kept touching.
-    centres = (locate_px(origins + halves) + 1).clip(-halves, np.array(size_of(framed)) - 1 + halves)
-    for square, size, centre in zip(squares, sizes, centres.tolist(), strict=True):
-        cv2.getRectSubPix(framed, size, centre, square)
-    return drawn
+def _parts(drawn: Array, origins: Array, sizes: Array) -> list[Array]:
+    return [drawn[y : y + height, x : x + width] for x, y, width, height in np.hstack([origins, sizes]).tolist()]
 
 
-def _by_affine_maps(
-    picture: Array, locate_px: Callable[[Array], Array], drawn: Array, count: float, border: int, fill: int
-) -> Array:
-    squares, origins = _squares(drawn, count)
-    within = _GAUSS * size_of(squares[0]) - 0.5
-    there = locate_px((origins[:, None] + within).reshape(-1, 2)).reshape(-1, len(_GAUSS), 2)
-    matrices = np.linalg.pinv(np.c_[within, np.ones(len(within))]) @ there
-    for square, matrix in zip(squares, matrices, strict=True):
-        cv2.warpAffine(
-            picture, matrix.T, size_of(square), square, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border, (fill,) * 4
-        )
-    return drawn
+class Resampler:
+    """Draws pictures of `size`, each pixel taken from where `locate_px` says. Several share the working out."""
 
+    def __init__(self, locate_px: Callable[[Array], Array], size: Size) -> None:
+        self._locate_px, self._size = locate_px, size
+        self._shifted_across, self._affine_across = _squares_across(locate_px, size)
 
-def resampled(picture: Array, locate_px: Callable[[Array], Array], size: Size, border: int, fill: int = 0) -> Array:
-    """A picture of `size`, each pixel taken from where `locate_px` says. Large ones go in bands, to spare memory."""
-    shifted, affine = _squares_across(locate_px, size)
-    drawn = np.empty((*size[::-1], *picture.shape[2:]), picture.dtype)
-    if shifted < _MOST_SHIFTED_SQUARES and picture.ndim == 2 and picture.dtype == np.uint8:
-        return _by_shifts(picture, locate_px, drawn, shifted, border, fill)
-    if affine < _MOST_SQUARES:
-        return _by_affine_maps(picture, locate_px, drawn, affine, border, fill)
-    fills, height = (fill,) * 4, max(1, _BAND_PIXELS // size[0])
-    for rows in (slice(top, top + height) for top in range(0, size[1], height)):
-        cv2.remap(picture, places(locate_px, size, rows), None, cv2.INTER_LINEAR, drawn[rows], border, fills)
-    return drawn
+    def draw(self, picture: Array, border: int, fill: int = 0, into: Array | None = None) -> Array:
+        drawn = np.empty((*self._size[::-1], *picture.shape[2:]), picture.dtype) if into is None else into
+        if self._shifted_across < _MOST_SHIFTED_SQUARES and picture.ndim == 2 and picture.dtype == np.uint8:
+            self._by_shifts(picture, drawn, border, fill)
+        elif self._affine_across < _MOST_SQUARES:
+            self._by_affine_maps(picture, drawn, border, (fill,) * 4)
+        else:
+            self._in_bands(picture, drawn, border, (fill,) * 4)
+        return drawn
+
+    @cached_property
+    def _shifts(self) -> tuple[Array, Array, Array]:
+        """The squares, and where the middle of each lies."""
+        origins, sizes = _squares(self._size, self._shifted_across)
+        return origins, sizes, self._locate_px(origins + (sizes - 1) / 2)
+
+    def _by_shifts(self, picture: Array, drawn: Array, border: int, fill: int) -> None:
+        origins, sizes, centres = self._shifts
+        framed = cv2.copyMakeBorder(picture, 1, 1, 1, 1, border, value=(fill,))  # OpenCV repeats the frame beyond it
+        # OpenCV 4 gives a wrong value to a square that lies wholly outside, so each is kept touching.
+        centres = (centres + 1).clip((1 - sizes) / 2, size_of(framed) + (sizes - 3) / 2)
+        for square, size, centre in zip(_parts(drawn, origins, sizes), sizes.tolist(), centres.tolist(), strict=True):
+            cv2.getRectSubPix(framed, size, centre, square)
+
+    @cached_property
+    def _affine_maps(self) -> tuple[Array, Array, Array]:
+        """The squares, and the 2x3 matrix of each."""
+        origins, sizes = _squares(self._size, self._affine_across)
+        within = _GAUSS * sizes[0] - 0.5
+        there = self._locate_px((origins[:, None] + within).reshape(-1, 2)).reshape(-1, len(_GAUSS), 2)
+        slopes = there.transpose(0, 2, 1).dot(_GAUSS_SLOPES) / sizes[0]
+        return origins, sizes, np.dstack([slopes, there.mean(1) - slopes.dot(within.mean(0))])
+
+    def _by_affine_maps(self, picture: Array, drawn: Array, border: int, fills: tuple[int, ...]) -> None:
+        (origins, sizes, matrices), way = self._affine_maps, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for square, matrix in zip(_parts(drawn, origins, sizes), matrices, strict=True):
+            cv2.warpAffine(picture, matrix, size_of(square), square, way, border, fills)
+
+    def _in_bands(self, picture: Array, drawn: Array, border: int, fills: tuple[int, ...]) -> None:
+        """To spare memory."""
+        height = max(1, _BAND_PIXELS // self._size[0])
+        for rows in (slice(top, top + height) for top in range(0, len(drawn), height)):
+            where = places(self._locate_px, self._size, rows)
+            cv2.remap(picture, where, None, cv2.INTER_LINEAR, drawn[rows], border, fills)
 
 
 def aligned(picture: Array, usable: Array, warp: RayWarp, size: Size) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import inverse, px_per_unit, size_of
 from framedrift.estimators.geometry.lens import Lens
-from framedrift.estimators.geometry.resampling import resampled
+from framedrift.estimators.geometry.resampling import Resampler
 
 BORDERS = {"black": cv2.BORDER_CONSTANT, "replicate": cv2.BORDER_REPLICATE}
 _DEPTHS = ("uint8", "uint16", "int16", "float32", "float64")
@@ -95,4 +95,4 @@ class Warp(NamedTuple):
             raise ValueError("this warp is for {}x{} pixels, not {}x{}".format(*self.frame.size, *size_of(image)))
         if border not in BORDERS:
             raise ValueError(f"border must be {' or '.join(BORDERS)}, not {border!r}")
-        return resampled(image, self.from_reference, self.reference.size, BORDERS[border])
+        return Resampler(self.from_reference, self.reference.size).draw(image, BORDERS[border])

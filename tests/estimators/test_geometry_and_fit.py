@@ -11,7 +11,7 @@ from framedrift.estimators.geometry import homography as geometry
 from framedrift.estimators.geometry.lens import Lens
 from framedrift.estimators.geometry.pose import Pose
 from framedrift.estimators.geometry.ray_warp import RayWarp
-from framedrift.estimators.geometry.resampling import resampled
+from framedrift.estimators.geometry.resampling import Resampler
 from framedrift.estimators.matching import keypoints, phase
 from framedrift.estimators.matching.correspondences import Correspondences
 from framedrift.estimators.solving.fit import fit
@@ -124,7 +124,7 @@ def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, asid
 def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan, field_deg, width, height):
     camera = SimulatedCamera((700, 400), 0, None, field_deg)
     locate_px = partial(camera.at_rest, camera.turn(pan / 4, pan / 10, pan / 50))
-    drawn = resampled(np.indices((700, 400), np.float32).T.copy(), locate_px, (width, height), cv2.BORDER_CONSTANT)
+    drawn = Resampler(locate_px, (width, height)).draw(np.indices((700, 400), np.float32).T.copy(), cv2.BORDER_CONSTANT)
     truth = locate_px(np.indices((width, height)).T.reshape(-1, 2)).reshape(drawn.shape)
     assert np.abs(drawn - truth)[((truth > 1) & (truth < (698, 398))).all(2)].max() < 0.1
 
@@ -133,7 +133,7 @@ def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan
 def test_a_plane_that_is_hardly_turned_is_drawn_as_one_warp_would_draw_it(shift_px, roll_deg, border):
     plane = cv2.cvtColor(shot(), cv2.COLOR_BGR2GRAY)
     matrix = cv2.getRotationMatrix2D((0, 0), roll_deg, 1) + np.array([[0, 0, shift_px], [0, 0, -shift_px / 3]])
-    drawn = resampled(plane, lambda points: points @ matrix[:, :2].T + matrix[:, 2], SIZE, border, 16)
+    drawn = Resampler(lambda points: points @ matrix[:, :2].T + matrix[:, 2], SIZE).draw(plane, border, 16)
     whole = cv2.warpAffine(plane, matrix, SIZE, None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border, 16)
     differences = cv2.absdiff(drawn, whole)
     assert differences.max() < 0.1 * 255 and differences.mean() < 0.4
