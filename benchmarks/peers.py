@@ -5,9 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
@@ -21,8 +20,7 @@ from framedrift.estimators.geometry.homography import IDENTITY, inverse, project
 from framedrift.models.runtime import OnnxModel
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     homography: Array | None
     error_px: float | None = None
     sure: bool = True
