@@ -96,9 +96,9 @@ class Tiles:
         for origins in np.array_split(self._origins, math.ceil(len(self._origins) * side**2 / _BATCH_PIXELS)):
             spectra, energies = np.empty((len(origins), side, side, 2), np.float32), []
             for spectrum, (x, y) in zip(spectra, origins.tolist(), strict=True):
-                tile = padded[y : y + side, x : x + side] * self._window
-                energies.append(cv2.norm(tile))
-                cv2.dft(tile, spectrum)
+                cv2.multiply(padded[y : y + side, x : x + side], self._window, spectrum)
+                energies.append(cv2.norm(spectrum))
+                cv2.dft(spectrum, spectrum)
             yield spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)
 
     def _conjugates(self, field: Array) -> tuple[list[Array], Array]:
