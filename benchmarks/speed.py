@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -26,7 +26,7 @@ from benchmarks import rig
 from benchmarks.peers import Framedrift, LucasKanade, Method
 from benchmarks.scenarios import COSTLY, FIELD, FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
-from benchmarks.timing import CORES, Command, memory_mb
+from benchmarks.timing import CORES, Command, in_turns, memory_mb
 from benchmarks.zones import plots
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
@@ -82,24 +82,22 @@ class Row(NamedTuple):
         return self.what + self.where, f"{self.ours:.3g} {self.unit}{against}", ratio, self.target
 
 
-def _in_turns(*commands: tuple[Command, float]) -> list[float]:
-    """The wall time of each, from turns of so many seconds."""
-    while sum(command.take_turn(seconds) for command, seconds in commands):
-        pass
-    return [command.wall_s for command, _ in commands]
+@contextmanager
+def _plainly(source: Path | str) -> Iterator[tuple[av.container.InputContainer, av.VideoStream]]:
+    """A stream that decodes as it is, on one thread."""
+    with av.open(str(source), options={"rtsp_transport": "tcp"}) as container:
+        container.streams.video[0].codec_context.thread_count = 1
+        yield container, container.streams.video[0]
 
 
 def _against_decoding(command: Command, video: Path) -> tuple[float, float]:
-    """The command's wall time, and the processor time of plainly decoding all of a video that repeats itself."""
-    with av.open(str(video)) as container:
-        stream, times_ms = container.streams.video[0], []
-        stream.codec_context.thread_count = 1
-        frames = container.decode(stream)
+    """The command's wall time, and the processor time of plainly decoding all of a video that is a loop."""
+    with closing(command), _plainly(video) as (container, stream):
+        frames, loops, loops_ms = container.decode(stream), stream.frames // _LOOP_FRAMES, list[float]()
         while command.take_turn(_TURN_S):
-            times_ms.append(_cpu_ms(lambda: deque(islice(frames, _LOOP_FRAMES), 0)))
-        return command.wall_s, float(
-            np.mean(times_ms[: stream.frames // _LOOP_FRAMES])
-        ) * stream.frames / _LOOP_FRAMES / 1000
+            if len(loops_ms) < loops:
+                loops_ms.append(_cpu_ms(lambda: deque(islice(frames, _LOOP_FRAMES), 0)))
+    return command.wall_s, loops * float(np.mean(loops_ms)) / 1000
 
 
 def _rectifying(video: Path, target: Path) -> list[object]:
@@ -172,9 +170,7 @@ class Bench:
 
     def hour(self) -> Iterator[Row]:
         """Two seconds of frames, from memory, again and again. The hourly save and the sweeps of the heap count too."""
-        with av.open(str(self.live_clip(20))) as container:
-            stream = container.streams.video[0]
-            stream.codec_context.thread_count = 1
+        with _plainly(self.live_clip(20)) as (container, stream):
             keyframes = [_cpu_ms(packet.decode) for packet in container.demux(stream) if packet.is_keyframe]
         loop = list(islice(open_footage(self.live_clip(20)), 50))
         frames = (
@@ -192,9 +188,8 @@ class Bench:
 
     def _decoding_s(self, source: str, seconds: float | None = None) -> float:
         """Processor seconds for each second of video."""
-        with av.open(source, options={"rtsp_transport": "tcp"}) as container:
-            stream, started, played_s = container.streams.video[0], time.process_time(), 0.0
-            stream.codec_context.thread_count = 1
+        with _plainly(source) as (container, stream):
+            started, played_s = time.process_time(), 0.0
             for frame in container.decode(stream):
                 played_s = frame.time or 0.0
                 if seconds and played_s > seconds:
@@ -251,7 +246,7 @@ class Bench:
             what = f"`analyze` on 5,000 frames and {cores} core{'s' * (cores > 1)}, against plain decoding"
             command = Command("analyze", video, "--output", results, cores=cores)
             yield Row(what, *_against_decoding(command, video), "s", "0.95")
-        one, two = _in_turns(*((Command("analyze", large, cores=cores), 2 * _TURN_S / cores) for cores in (1, 2)))
+        one, two = in_turns(*((Command("analyze", large, cores=cores), 2 * _TURN_S / cores) for cores in (1, 2)))
         yield Row("120 pictures of 10 megapixels, two cores against one", two, one, "s", "1.7", faster=True)
         yield self._against_before("`pair` on 10 megapixels", lambda _: ["pair", large / "0.jpg", large / "12.jpg"])
         for name, roll_deg in ("`--rectified`, 500 frames of 1080p to video", 0), ("the same, rolling by 0.2°", 0.2):
@@ -264,7 +259,7 @@ class Bench:
             if self.before is None:
                 return Row(name, ours.finished().wall_s, None, "s", "2")
             theirs = Command(*arguments(Path(scratch, "theirs")), cores=2, program=[self.before])
-            ours_s, theirs_s = _in_turns((ours, _TURN_S), (theirs, 2 * _TURN_S))
+            ours_s, theirs_s = in_turns((ours, _TURN_S), (theirs, 2 * _TURN_S))
         return Row(f"{name}, against `--before`", ours_s, theirs_s, "s", "2", faster=True)
 
     def commands(self) -> Iterator[Row]:

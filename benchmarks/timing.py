@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from benchmarks import rig
@@ -23,7 +24,7 @@ def memory_mb(pid: int, field: str) -> float:
 
 
 class Command:
-    """One of framedrift's, which runs only while it is told to."""
+    """One of framedrift's, which runs only while it is told to. What it waits for meanwhile is not counted."""
 
     def __init__(self, *arguments: object, cores: int = 1, program: Sequence[str] = rig.FRAMEDRIFT) -> None:
         self._words = ["taskset", "-c", ",".join(map(str, CORES[-cores:])), *program, *map(str, arguments)]
@@ -34,13 +35,15 @@ class Command:
         """It holds one end of a pipe, whose other end so tells the very moment that it has gone."""
         self._lifeline, held = os.pipe()
         nowhere = subprocess.DEVNULL
-        self._process = subprocess.Popen(self._words, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=[held])
+        self._process = subprocess.Popen(
+            self._words, stdin=nowhere, stdout=nowhere, stderr=nowhere, pass_fds=[held], start_new_session=True
+        )
         os.close(held)
         return self._process
 
     def _run(self, seconds: float) -> subprocess.Popen[bytes]:
         started_s, process = time.monotonic(), self._process or self._start()
-        os.kill(process.pid, signal.SIGCONT)
+        os.killpg(process.pid, signal.SIGCONT)
         self.ended = bool(select.select([self._lifeline], [], [], seconds)[0])
         if self.ended:
             os.close(self._lifeline)
@@ -58,10 +61,27 @@ class Command:
         if not self.ended:
             process = self._run(seconds)
             if not self.ended:
-                os.kill(process.pid, signal.SIGSTOP)
+                os.killpg(process.pid, signal.SIGSTOP)
         return not self.ended
 
     def finished(self) -> Command:
-        while not self.ended:
-            self._run(_POLL_S)
+        with closing(self):
+            while not self.ended:
+                self._run(_POLL_S)
         return self
+
+    def close(self) -> None:
+        if self._process and not self.ended:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            os.close(self._lifeline)
+            self._process.wait()
+
+
+def in_turns(*turns: tuple[Command, float]) -> list[float]:
+    """The wall time of each command, from turns of so many seconds."""
+    with ExitStack() as stack:
+        for command, _ in turns:
+            stack.enter_context(closing(command))
+        while sum(command.take_turn(seconds) for command, seconds in turns):
+            pass
+    return [command.wall_s for command, _ in turns]
