@@ -120,14 +120,18 @@ def _routine_audit(job: Job, track: Track, chosen: Measurement) -> tuple[Track, 
 
 
 def _is_sound(job: Job, chosen: Measurement, audit: audits.Audit) -> bool:
-    """Whether the frame, if it is intact, is fit to teach the lens and to become an anchor."""
+    """Whether the frame is fit to teach the lens, and to become an anchor."""
     flags = grading.flags(audit, conclusion.coverage(chosen, audit), job.settings.thresholds)
-    return not grading.flawed(flags) and job.policy.sure_enough(chosen, audit)
+    return job.intact and not grading.flawed(flags) and job.policy.sure_enough(chosen, audit)
 
 
-def _is_uneventful(job: Job, chosen: Measurement, measurements: list[Measurement], audit: audits.Audit) -> bool:
-    """Whether an intact frame would add nothing: there is no doubt to lift, tie to tighten or anchor to keep."""
-    return not (audit.doubt or len(measurements) > 1 or job.policy.wanted(chosen, measurements, audit))
+def _is_uneventful(
+    job: Job, chosen: Measurement, measurements: list[Measurement], audit: audits.Audit, estimate: Estimate
+) -> bool:
+    """Whether an intact frame would add nothing: there is no warning to lift, tie to make or anchor to keep."""
+    plain = estimate.grade == "high" and not estimate.flags and job.policy.sure_enough(chosen, audit)
+    ties_due = len(measurements) > 1 or not all(anchor.tied for anchor in job.map.anchors)
+    return plain and not ties_due and not job.policy.wanted(chosen, measurements, audit)
 
 
 def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measurement]) -> tuple[Tracking, Estimate]:
@@ -138,16 +142,15 @@ def inspect(job: Job, track: Track | None, found: Measurement, also: list[Measur
     track, chosen, measurements = _with_best_anchor(job, _track_for(job, track, found), found, also)
     if routine:
         track, chosen = _routine_audit(job, track, chosen)
-    sound = _is_sound(job, chosen, track.audit)
-    if not (job.intact or (sound and _is_uneventful(job, chosen, measurements, track.audit))):
-        track = track.awaiting_intact(job.clock_s)
-    if sound := sound and job.intact:
+    if sound := _is_sound(job, chosen, track.audit):
         job.learn_lens(chosen.registration)
     added = _keep_if_wanted(job, chosen, measurements, track.audit) if sound else None
     if job.continuous and not (added or chosen.registration.landmarks):
         chosen = _by_coarse_landmarks(job, chosen)
     chosen = _averaged(job, chosen, measurements)
     track, estimate = conclusion.conclude(job, track, chosen, (*_AUDITED, "inlier_ratio") if routine else _AUDITED)
+    if not (job.intact or _is_uneventful(job, chosen, measurements, track.audit, estimate)):
+        track = track.awaiting_intact(job.clock_s)
     if added:
         return Tracking(_taken_over(job, track, chosen, added)), estimate
     return Tracking(track, (job.view.detached(), chosen) if sound and not job.continuous else None), estimate

@@ -203,6 +203,31 @@ def test_a_frame_after_lost_packets_never_becomes_an_anchor():
     assert tracker.update(view(60), 60, intact=False).reason is None and len(tracker.map.anchors) == 1
 
 
+def with_keyframes(tracker, pictures):
+    """Ten frames a second, of which one in 20 is intact."""
+    return [tracker.update(picture, index / 10, intact=index % 20 == 0) for index, picture in enumerate(pictures, 1)]
+
+
+def test_a_flag_that_was_raised_between_keyframes_is_lifted_at_the_next():
+    found = with_keyframes(started(), [view()] * 25 + [view(exposure=0.35)] * 5 + [view()] * 12)
+    assert "light_change" in found[27].flags and not found[-1].flags
+
+
+def test_a_provisional_anchor_that_is_met_between_keyframes_is_tied_at_the_next():
+    both = np.hstack([shot(load=1)[:, :130], shot()[:, 130:]])
+    pictures = [view()] * 19 + [view(load=1)] * 83 + [Pyramid.of(both)] * 19
+    found = with_keyframes(started(anchors={"provisional_after_s": 1}), pictures)
+    assert "tied" in [change.action for each in found for change in each.changes]
+
+
+def test_a_sound_audit_between_keyframes_is_not_repeated():
+    tracker = started(tracking={"audit_interval_s": 3})
+    audited = [
+        "photometric" in tracker.update(view(), clock_s, intact=clock_s == 14).signals for clock_s in range(1, 15)
+    ]
+    assert audited == [False] * 12 + [True, False]
+
+
 def test_another_resolution_keeps_the_reference_and_another_view_does_not():
     tracker, larger = started(), (1280, 720)
     to_small = np.array([[0.5, 0, -0.25], [0, 0.5, -0.25], [0, 0, 1]])
