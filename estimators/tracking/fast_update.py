@@ -85,7 +85,9 @@ class FastUpdate:
         """`velocity` is the motions of one frame; `furthest`, the longest shift that a full update has seen."""
         support = measured.registration.landmarks
         assert support
-        self.luma_size, self._grader, self._landmarks = view.luma_size, grader, support.landmarks
+        self._grader, self._landmarks = grader, support.landmarks
+        self.sizes = view.luma_size, grader.frame_size
+        """Of the plane and of the frame that it can read."""
         self._to_reference = adjoint(inverse(measured.tie.warp.matrix))
         chosen, weights = _chosen(support, view, velocity, audit)
         scale_px, correlations = support.landmarks.patches.px_per_unit, support.sample.correlations[chosen]

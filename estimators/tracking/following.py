@@ -7,7 +7,7 @@ from operator import add, sub
 
 import numpy as np
 
-from framedrift.estimators.arrays import Motions, blended
+from framedrift.estimators.arrays import Motions, Size, blended
 from framedrift.estimators.geometry.homography import px_per_unit
 from framedrift.estimators.geometry.ray_warp import RayWarp
 from framedrift.estimators.image.pyramid import Pyramid
@@ -45,10 +45,13 @@ def is_turning(track: Track, view: Pyramid) -> bool:
     return math.hypot(*track.velocity[:2]) * px_per_unit(view.luma_size) > _MOMENTUM_PX
 
 
-def fast_update(track: Track, view: Pyramid, clock_s: float) -> tuple[Track, Estimate] | None:
-    """For the next frame of a video. None means that it needs a full update."""
+def fast_update(track: Track, view: Pyramid, size: Size, clock_s: float) -> tuple[Track, Estimate] | None:
+    """For the next frame of a video, whose own `size` is not the view's if it came squeezed.
+
+    None means that it needs a full update.
+    """
     fast, step, velocity = track.fast, track.step, track.velocity
-    if fast is None or clock_s >= track.fast_until_s or view.luma_size != fast.luma_size:
+    if fast is None or clock_s >= track.fast_until_s or (view.luma_size, size) != fast.sizes:
         return None
     if (found := fast.read(view, list(map(add, step, velocity)))) is None:
         return None

@@ -105,6 +105,10 @@ class Grader:
         }
         """The fields that a small move seldom changes."""
 
+    @property
+    def frame_size(self) -> Size:
+        return self._sizes.frame
+
     def _spelt_out(self, in_units: Array, of_rays: Array) -> Array:
         """(..., 4, 3, 3): `H`, the same to the anchor and in units, and the warp's matrix. All are linear."""
         sizes = self._sizes

@@ -96,7 +96,7 @@ class TrackingLoop:
         shaped, continuous = self._shaped(view), clock_s - before_s < self._settings.tracking.max_gap_s
         track = state.track if continuous and isinstance(state, Tracking) else None
         steady = track and not track.audit_due(clock_s, intact=intact)
-        if track and steady and (fast := following.fast_update(track, shaped, clock_s)):
+        if track and steady and (fast := following.fast_update(track, shaped, view.size, clock_s)):
             return Step(fast[1], Snapshot(Tracking(fast[0]), map_, buckets, clock_s, aged_at_s, network_runs))
         job = self.job(
             view, clock_s, map_.aged(clock_s - aged_at_s) if math.isfinite(aged_at_s) else map_, intact=intact

@@ -147,7 +147,7 @@ def _search_due(job: Job, back_off: BackOff) -> BackOff | None:
 
 def _stay_untied(job: Job, state: Untied) -> Outcome:
     track, due = state.track, _search_due(job, state.back_off)
-    if due is None and (fast := job.continuous and following.fast_update(track, job.view, job.clock_s)):
+    if due is None and (fast := job.continuous and following.fast_update(track, job.view, job.size, job.clock_s)):
         return state._replace(track=fast[0]), grading.unplaced(fast[1], state.reason)
     anchor = job.followable(track.anchor_id)
     followed = anchor and following.follow(job, track, anchor)

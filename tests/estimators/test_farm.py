@@ -136,6 +136,12 @@ def test_a_camera_put_up_at_night_is_tracking_by_day():
     assert found.status == "TRACKING" and error_px(found.H, pose(3)) < 1
 
 
+def test_a_stream_that_turns_squeezed_is_answered_for_its_own_size_at_once():
+    tracker = started()
+    for index, size in enumerate([(640, 360)] * 5 + [(480, 360)] * 5 + [(640, 360)] * 2, 1):
+        assert tracker.update(cv2.resize(shot(), size), index / 5).size == size
+
+
 def test_a_squeezed_substream_matches_its_main_stream():
     squeezed, to_main = shot(5, size=(480, 360)), np.array([[4 / 3, 0, 1 / 6], [0, 1, 0], [0, 0, 1]])
     for found in (started().update(squeezed, 1), framedrift.align(shot(), squeezed)):
