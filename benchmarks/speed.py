@@ -42,7 +42,9 @@ from framedrift.estimators.image.pyramid import Pyramid
 from framedrift.models.runtime import OnnxModel
 
 T = TypeVar("T")
-_LIVE_S, _HOUR_FRAMES = 15, 90_100
+_LIVE_S = 32
+"""It spans two audits, wherever it begins."""
+_HOUR_FRAMES = 90_100
 _TURN_S, _LOOP_FRAMES = 0.4, 50
 
 
@@ -204,7 +206,7 @@ class Bench:
             assert (
                 isinstance(camera, rig.RtspServer) and isinstance(broker, rig.Broker) and isinstance(daemon, rig.Daemon)
             )
-            camera.start(self.live_clip(80))
+            camera.start(self.live_clip(200))
             broker.start()
             loads = {}
             for decode in ("keyframes", "all"):
