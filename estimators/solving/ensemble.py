@@ -39,8 +39,9 @@ _CELLS = project(to_units(SWATCH_SIZE), CENTRES)
 _SETTLED_PX = 0.4
 _BOUND_PER_SPREAD = 4
 """The members share one network, and so most of its error."""
-_HOPELESS_PX, _SUREST_SHARE = 6, 0.1
-"""The spread that the network gives its surest cells: about 1 for a hard match, and mostly over this for none."""
+_HOPELESS_PX, _SUREST_SHARE = (6, 3), 0.1
+"""The spread that the network gives its surest cells: at first, and once the frame is warped by that first answer.
+A hard match has about 1 and then under 1.2. Unrelated pictures mostly have over 6, and if not, stay over 3.9."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
 
@@ -82,11 +83,25 @@ def _squeeze(size: Size) -> Array:
     return np.diag([max(size) / size[0], max(size) / size[1], 1])
 
 
+def _alone(picture: Array) -> Array:
+    """As a batch of one."""
+    return np.ascontiguousarray(picture.transpose(2, 0, 1)[None] / np.float32(255))
+
+
 def hopeless(model: Model, anchor: Pyramid, frame: Pyramid) -> bool:
     """Whether the original pair alone shows nothing in common. That spares a lost camera most of its batches."""
-    moving, fixed = (each.swatch.transpose(2, 0, 1)[None] / np.float32(255) for each in (frame, anchor))
-    output = model(np.ascontiguousarray(moving), np.ascontiguousarray(fixed))
-    return output is None or not quantile(output[..., 2], _SUREST_SHARE) < _HOPELESS_PX
+
+    def sure_cells(moving: Array, most_px: float) -> Array | None:
+        output = model(_alone(moving), _alone(anchor.swatch))
+        if output is None or not quantile(output[..., 2], _SUREST_SHARE) < most_px:
+            return None
+        return np.asarray(output[0], float)
+
+    if (cells := sure_cells(frame.swatch, _HOPELESS_PX[0])) is None:
+        return True
+    guess = inverse(_member_homography(cells, np.ones(len(cells))))
+    sane = plausible(guess, corners(SWATCH_SIZE))
+    return not sane or sure_cells(warped(frame.swatch, guess, SWATCH_SIZE), _HOPELESS_PX[1]) is None
 
 
 def propose(model: Model, anchor: Pyramid, frame: Pyramid, options: EnsembleSettings) -> Proposal | None:

@@ -132,3 +132,14 @@ def test_an_outline_that_matches_some_way_off_does_not_end_the_search():
     camera, after = next(islice(hard_moves([None], 0), 16, None))
     tracker = started(camera.shoot(Conditions()))
     assert error_px(tracker.update(camera.shoot(after), 3600).H, after.pose) < 3
+
+
+@pytest.mark.parametrize(("spreads_px", "hopeless"), [([8], True), ([5, 5], True), ([5, 1], False)])
+def test_a_batch_is_spared_unless_one_pair_grows_surer_once_it_is_warped(spreads_px, hopeless):
+    left = list(spreads_px)
+
+    def network(moving, fixed):
+        assert len(moving) == 1
+        return np.tile(np.float32([2, 0, left.pop(0)]), (1, 256, 1))
+
+    assert ensemble.hopeless(network, view(), view(10)) == hopeless and not left
