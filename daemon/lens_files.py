@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import cv2
 import numpy as np
@@ -33,6 +32,8 @@ def _entries(path: Path) -> dict[str, str]:
         text = file.read(_MAX_BYTES)
     found: Mapping[str, Any]
     if text.lstrip().startswith("<"):
+        from xml.etree import ElementTree  # which most daemons never need
+
         found = {each.tag: each.findtext("data") or each.text for each in ElementTree.fromstring(text)}
     else:
         found = yaml.load(re.sub(r"^%YAML.*", "", text), yaml.BaseLoader)
@@ -52,7 +53,7 @@ def _calibration(path: Path) -> GivenLens:
         entries = _entries(path)
     except OSError as error:
         raise UserError(f"cannot read lens.calibration {path}: {cause(error)}") from None
-    except (UnicodeError, yaml.YAMLError, ElementTree.ParseError, AttributeError):
+    except (UnicodeError, yaml.YAMLError, SyntaxError, AttributeError):  # XML's errors are SyntaxErrors
         raise UserError(f"lens.calibration {path} is not YAML, JSON or XML as OpenCV writes it") from None
     matrix, distortion = _numbers(entries, _MATRIX_NAMES), _numbers(entries, _DISTORTION_NAMES)
     if len(matrix) != 9 or min(matrix[0], matrix[4]) <= 0 or len(distortion) not in (4, 5, 8, 12, 14):

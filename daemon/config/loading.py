@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -98,6 +97,8 @@ def _explained(error: ErrorDetails) -> str:
 
 
 def _suggestion(name: str) -> str:
+    import difflib  # which a sound site file never needs
+
     known = ["extends", *dict(keys())]
     section, _, leaf = name.rpartition(".")
     siblings = {each.rpartition(".")[2]: each for each in known if each.rpartition(".")[0] == section}
