@@ -41,7 +41,8 @@ _BOUND_PER_SPREAD = 4
 """The members share one network, and so most of its error."""
 _HOPELESS_PX, _SUREST_SHARE = (6, 3), 0.1
 """The spread that the network gives its surest cells: at first, and once the frame is warped by that first answer.
-A hard match has about 1 and then under 1.2. Unrelated pictures mostly have over 6, and if not, stay over 3.9."""
+Hard matches had about 1, seldom 5, and then 1.2 at most. Most unrelated pictures had over 6, and nearly all the
+rest stayed over 3."""
 _SCALES_PER_SPREAD = 1e6, 5, 4, 3.5, 3.5
 
 
