@@ -44,9 +44,13 @@ def test_a_smeared_first_frame_is_not_the_reference(tmp_path):
 
 def test_kill_9_at_200_random_moments_never_loses_the_reference(tmp_path, stored):
     rng, view = np.random.default_rng(0), frame(0, size=(320, 180)).view
-    for delay_s in rng.uniform(0, 0.03, 200):
+    window_s, next_ids = 0.03, [0]
+    for share in rng.uniform(0, 1, 200):
         camera = pipeline(tmp_path).camera
         assert camera.epoch.reference_id == stored
+        next_ids.append(camera.epoch.map.next_id)
+        # The window follows the machine's speed, so that about half of the kills come before a save has landed.
+        window_s *= 1.1 if next_ids[-1] == next_ids[-2] else 1 / 1.1
         heard, said = os.pipe()
         if (child := os.fork()) == 0:
             try:
@@ -58,11 +62,12 @@ def test_kill_9_at_200_random_moments_never_loses_the_reference(tmp_path, stored
                 os._exit(1)
         os.close(said)
         os.read(heard, 1)  # the first save is about to begin, however busy the machine is
-        time.sleep(delay_s)
+        time.sleep(share * window_s)
         os.kill(child, signal.SIGKILL)
         assert os.waitpid(child, 0)[1] == signal.SIGKILL
         os.close(heard)
-    assert pipeline(tmp_path).camera.epoch.map.next_id > 20 and not list(tmp_path.glob("*damaged*"))
+    assert pipeline(tmp_path).camera.epoch.reference_id == stored and not list(tmp_path.glob("*damaged*"))
+    assert next_ids == sorted(next_ids) and 20 < len(set(next_ids)) < 180
 
 
 def flip_a_byte(path):
