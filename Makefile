@@ -1,6 +1,7 @@
 PYTHON ?= $(or $(shell sh deploy/python.sh),$(error no Python to use))
 VENV := .venv
 INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV) --constraint requirements.lock
+HEADERS := sh deploy/need.sh gcc pkg-config libsystemd-dev python3-dev
 RUN := $(VENV)/bin/python
 # uv compiles nothing as it installs, and the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
@@ -13,7 +14,9 @@ help:  ## This list
 demo: $(VENV)/.demo  ## Run the daemon on a simulated farm camera (SECONDS=N ends it)
 	@$(VENV)/bin/framedrift demo $(if $(SECONDS),--seconds $(SECONDS))
 
-test: $(VENV)/.dev  ## Fetch what the tests need, then lint and test
+# Only one apt can run at a time, so the headers come before the two halves that run side by side.
+test: | $(VENV)/bin/uv  ## Fetch what the tests need, then lint and test
+	@$(HEADERS)
 	@$(MAKE) --no-print-directory -j 2 lint tools
 	$(RUN) -m pytest -n 3 --dist worksteal
 
@@ -77,7 +80,7 @@ $(VENV)/.demo: pyproject.toml requirements.lock | $(VENV)/bin/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements.lock | $(VENV)/bin/uv
-	@sh deploy/need.sh gcc pkg-config libsystemd-dev python3-dev
+	@$(HEADERS)
 	$(INSTALL) -e ".[demo,dev,systemd,train]"
 	@touch $@
 

@@ -1,15 +1,21 @@
+import os
 from contextlib import ExitStack, closing
+from functools import lru_cache
 
 import pytest
 from hypothesis import settings
 
 from benchmarks import rig
 from framedrift.daemon.config.site import Mqtt
+from framedrift.daemon.simulator import rendering
 from framedrift.daemon.simulator.encoding import encode
 from tests.support import SIZE, lens, shot
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's idle threads would spin on the other workers' cores
+_painted = lru_cache(16)(rendering.farm)  # most tests look at one of a few farms, which are slow to paint
+rendering.farm = lambda *arguments: _painted(*arguments).copy()
 
 
 @pytest.fixture(autouse=True)

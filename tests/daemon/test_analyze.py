@@ -158,7 +158,8 @@ def test_a_rectified_video_leaves_out_lost_frames_or_shows_them_as_lost(tmp_path
     def played(*options):
         run("analyze", tmp_path / "clip.mp4", "--rectified", tmp_path / "steady.mp4", "--border", "crop", *options)
         with av.open(str(tmp_path / "steady.mp4")) as video:
-            assert (video.streams.video[0].codec.name, video.streams.video[0].format.name) == ("h264", "yuv420p")
+            codec = video.streams.video[0].codec_context
+            assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
             return [each.to_ndarray(format="gray") for each in video.decode(video=0)], video.duration / 1e6
 
     frames, seconds = played("--fps", 2)

@@ -1,5 +1,6 @@
 """Each of the tracker's keys, set to another value, changes what some story ends in."""
 
+import json
 from functools import cache
 
 import numpy as np
@@ -92,6 +93,11 @@ def outcome(story, settings):
     return told, len(loop.map.anchors), loop.network_runs, getattr(loop.state, "back_off", None)
 
 
+@cache
+def usual_outcome(story, settings_json):
+    return outcome(story, json.loads(settings_json))
+
+
 def test_no_key_is_left_out():
     keys = {f"{section}.{key}" for section, model in Settings() for key, _ in model}
     assert keys == CASES.keys() | TESTED_ELSEWHERE
@@ -106,4 +112,5 @@ def test_the_same_settings_give_the_same_outcome(story):
 def test_the_key_has_an_effect(key):
     (section, name), (value, story, *given) = key.split("."), CASES[key]
     usual = given[0] if given else NO_FEATURES if story.startswith("rolled") else {}
-    assert outcome(story, usual | {section: usual.get(section, {}) | {name: value}}) != outcome(story, usual)
+    changed = usual | {section: usual.get(section, {}) | {name: value}}
+    assert outcome(story, changed) != usual_outcome(story, json.dumps(usual))
