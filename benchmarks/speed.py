@@ -45,7 +45,7 @@ T = TypeVar("T")
 _LIVE_S = 32
 """It spans two audits, wherever it begins."""
 _HOUR_FRAMES = 90_100
-_TURN_S, _LOOP_FRAMES = 0.4, 50
+_TURN_S, _SWAY_FRAMES = 0.4, 50
 
 
 def _cpu_ms(work: Callable[[], object]) -> float:
@@ -95,10 +95,10 @@ def _plainly(source: Path | str) -> Iterator[tuple[av.container.InputContainer, 
 def _against_decoding(command: Command, video: Path) -> tuple[float, float]:
     """The command's wall time, and the processor time of plainly decoding all of a video that is a loop."""
     with closing(command), _plainly(video) as (container, stream):
-        frames, loops, loops_ms = container.decode(stream), stream.frames // _LOOP_FRAMES, list[float]()
+        frames, loops, loops_ms = container.decode(stream), stream.frames // _SWAY_FRAMES, list[float]()
         while command.take_turn(_TURN_S):
             if len(loops_ms) < loops:
-                loops_ms.append(_cpu_ms(lambda: deque(islice(frames, _LOOP_FRAMES), 0)))
+                loops_ms.append(_cpu_ms(lambda: deque(islice(frames, _SWAY_FRAMES), 0)))
     return command.wall_s, loops * float(np.mean(loops_ms)) / 1000
 
 
@@ -135,15 +135,15 @@ class Bench:
         return path
 
     def live_clip(self, seconds: int, roll_deg: float = 0) -> Path:
-        """1080p25 of a camera that sways a little, in a loop with no seam."""
+        """1080p25 of a camera that sways a little, in a loop with no seam. Its two keyframes differ in their grain."""
         name = f"roll-{roll_deg}" if roll_deg else "sway"
         short, camera = self.folder / f"{name}.mp4", SimulatedCamera(FULL_HD, self.seed)
         if not short.exists():
-            phases = np.linspace(0, 2 * np.pi, 50, endpoint=False)
+            phases = np.linspace(0, 4 * np.pi, 2 * _SWAY_FRAMES, endpoint=False)
             poses = (camera.turn(np.sin(phase), np.cos(phase), roll_deg * np.sin(phase / 2) ** 2) for phase in phases)
             encode((camera.shoot(Conditions(pose, grain=3)) for pose in poses), short, FULL_HD, 25)
         path = self.folder / f"{name}-{seconds}.mp4"
-        return path if path.exists() else rig.repeat(short, path, seconds // 2)
+        return path if path.exists() else rig.repeat(short, path, seconds // 4)
 
     def large_pictures(self) -> Path:
         """120 of 10 megapixels: 16 that creep, forth and back."""
@@ -174,7 +174,7 @@ class Bench:
         """Two seconds of frames, from memory, again and again. The hourly save and the sweeps of the heap count too."""
         with _plainly(self.live_clip(20)) as (container, stream):
             keyframes = [_cpu_ms(packet.decode) for packet in container.demux(stream) if packet.is_keyframe]
-        loop = list(islice(open_footage(self.live_clip(20)), 50))
+        loop = list(islice(open_footage(self.live_clip(20)), _SWAY_FRAMES))
         frames = (
             frame._replace(view=Pyramid(frame.view.luma, frame.view.colour), clock_s=index / 25)
             for index, frame in zip(range(1 + _HOUR_FRAMES), cycle(loop))
@@ -210,9 +210,7 @@ class Bench:
             broker.start()
             loads = {}
             for decode in ("keyframes", "all"):
-                daemon.configure(
-                    source={"url": camera.url, "decode": decode, "frozen_after_s": None}, mqtt={"port": broker.port}
-                )
+                daemon.configure(source={"url": camera.url, "decode": decode}, mqtt={"port": broker.port})
                 daemon.start(MALLOC_ARENA_MAX="2")
                 daemon.tracking()
                 time.sleep(4)

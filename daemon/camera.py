@@ -10,10 +10,10 @@ import numpy as np
 
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.lens_files import given_lens
-from framedrift.daemon.sources.frame import Frame
+from framedrift.daemon.sources.frame import Frame, picture_id
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.pictures import read_picture
-from framedrift.daemon.state.epoch import Epoch, Knock, Owner, picture_id
+from framedrift.daemon.state.epoch import Epoch, Knock, Owner
 from framedrift.daemon.state.store import Store
 from framedrift.daemon.system.clock import iso
 from framedrift.daemon.system.errors import UserError
@@ -70,7 +70,7 @@ class Camera:
         lens, zones = given_lens(site.lens), shapes.read_zones(site.zones)
         if known := self.epoch.size if self.epoch else named and named.view and named.view.size:
             _ = lens and lens(known), self.epoch and carrying.placed(zones, site.zones.reference_id, self.epoch)
-        self.site, self.zones, self.named_id = site, zones, picture_id(named.encoded or b"") if named else None
+        self.site, self.zones, self.named_id = site, zones, named.picture_id if named else None
         self.zone_names = tuple(zone.name for zone in zones)
         self.tracker.configure(site, lens)
         if named and self.epoch is None:

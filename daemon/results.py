@@ -14,7 +14,7 @@ import pydantic_core
 
 from framedrift.daemon.config.site import Site
 from framedrift.daemon.sources.frame import Frame
-from framedrift.daemon.state.epoch import Epoch, picture_id
+from framedrift.daemon.state.epoch import Epoch
 from framedrift.daemon.system.clock import iso
 from framedrift.estimators.arrays import Array, Rows
 from framedrift.estimators.geometry.homography import Drift
@@ -146,7 +146,7 @@ class ResultMaker:
             **zones,
             "elapsed_ms": rounded(1000 * elapsed_s, 1e3),
             "date": frame.day and frame.day.isoformat(),
-            "picture_id": frame.encoded and picture_id(frame.encoded),
+            "picture_id": frame.picture_id,
             "late": frame.late,
         }
 

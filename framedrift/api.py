@@ -50,8 +50,7 @@ def _site(config: Config, **keys: Any) -> Site:
 
 def _frame(image: Image, clock_s: float = 0.0) -> Frame:
     if isinstance(image, str | os.PathLike):
-        read = read_picture(Path(image))
-        return Frame(read.view, clock_s, file=read.file, encoded=read.encoded)
+        return read_picture(Path(image))._replace(clock_s=clock_s)
     if not isinstance(image, np.ndarray):
         hint = "; cv2.imread gives None for a file that it cannot read" if image is None else ""
         raise TypeError(f"the image must be a numpy array or a path, not {type(image).__name__}{hint}")

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 
 from framedrift.daemon.report.series import Label
+from framedrift.daemon.sources.frame import picture_id
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.opening import open_footage
 from framedrift.daemon.sources.pictures import Unreadable, decode, read_bytes
-from framedrift.daemon.state.epoch import picture_id
 from framedrift.estimators.image.pyramid import Pyramid, fitted
 
 _SIDE_PX = 480

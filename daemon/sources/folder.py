@@ -98,7 +98,7 @@ class PictureFolder:
             view, converting_s = decode(encoded)
         except Unreadable as error:
             return frame._replace(problem="damaged_frame"), error
-        return frame._replace(view=view, encoded=encoded, converting_s=converting_s), None
+        return frame._replace(view=view, converting_s=converting_s).with_file(encoded), None
 
     def clocked(self, frame: Frame, moment: times.Moment | None) -> Frame:
         """The frame as the next in time."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from threading import Event
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 MAX_MEGAPIXELS = 64
 MAX_SIDE_PX = 16384
 MIN_SIDE_PX = 96
+
+
+def picture_id(picture: bytes) -> str:
+    return hashlib.sha256(picture).hexdigest()[:12]
 
 
 class Frame(NamedTuple):
@@ -36,6 +41,8 @@ class Frame(NamedTuple):
     """False after lost packets or a decoder's short cut. Its pose is measured, but its pixels are not kept."""
     encoded: bytes | None = None
     """The picture's file, if it came as one."""
+    picture_id: str | None = None
+    """Of that file."""
     decoded: av.VideoFrame | None = None
     """As a video file's decoder gave it."""
     converting_s: float = 0.0
@@ -53,6 +60,10 @@ class Frame(NamedTuple):
     def arrived(self) -> bool:
         """False for the stand-ins that report silence and shutdown."""
         return self.problem not in ("no_frames", "stopped")
+
+    def with_file(self, encoded: bytes) -> Frame:
+        """The id is worked out by the source, since for a large picture that takes a tenth as long as tracking."""
+        return self._replace(encoded=encoded, picture_id=picture_id(encoded))
 
 
 class SourceError(Exception):
@@ -87,9 +98,9 @@ class Untrusted(SourceError):
 class Link:
     """What a source's thread shares with the daemon."""
 
-    def __init__(self, exact: Callable[[], bool] = lambda: True) -> None:
-        """`exact` says whether the pixels of every frame are wanted just now."""
-        self.stop, self.exact = Event(), exact
+    def __init__(self, exact: Callable[[], bool] = lambda: True, make_room: Callable[[], None] = lambda: None) -> None:
+        """`exact` says whether the pixels of every frame are wanted just now. `make_room` may wait a moment."""
+        self.stop, self.exact, self.make_room = Event(), exact, make_room
         self.heard_at_s = monotonic()
         self.keyframes_only = False
 

@@ -170,6 +170,6 @@ def read_picture(path: Path) -> Frame:
     """A picture that the user named, which must be sound."""
     try:
         encoded = read_bytes(path)
-        return Frame(decode(encoded).view, 0.0, file=path.name, encoded=encoded)
+        return Frame(decode(encoded).view, 0.0, file=path.name).with_file(encoded)
     except Unreadable as error:
         raise UserError(f"cannot use {path}: {error}") from None

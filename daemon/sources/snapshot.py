@@ -40,7 +40,7 @@ class _Trusting(HTTPAdapter):
 
 
 def _frame(encoded: bytes, clock_s: float) -> Frame:
-    frame = Frame(None, clock_s, datetime.now(timezone.utc), "arrival", encoded=encoded)
+    frame = Frame(None, clock_s, datetime.now(timezone.utc), "arrival")
     try:
         view, converting_s = decode(encoded)
     except OutOfLimits as error:
@@ -79,7 +79,7 @@ class Snapshots:
                     if len(encoded) > _MAX_BYTES:
                         raise SourceError(f"the camera's picture is past the limit of {_MAX_BYTES // 10**6} MB")
                     link.heard()
-                    yield _frame(encoded, asked_s)
+                    yield _frame(encoded, asked_s).with_file(encoded)
                     link.stop.wait(asked_s + self._interval_s - time.monotonic())
         except av.FFmpegError as error:
             raise SourceError(f"cannot read the camera's MJPEG stream: {cause(error)}") from None
@@ -96,7 +96,7 @@ class Snapshots:
                 link.heard()
                 if packet.size and link.heard_at_s >= due_s:
                     due_s = link.heard_at_s + (self._options.interval_s or 0)
-                    yield _frame(bytes(packet), link.heard_at_s)._replace(encoded=None)
+                    yield _frame(bytes(packet), link.heard_at_s)
 
     def _ask(self, session: requests.Session) -> requests.Response:
         address = self._options.address()

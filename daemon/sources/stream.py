@@ -147,10 +147,12 @@ class Stream:
             if not in_sequence or not packet.size:
                 continue
             wall_offset_s = camera_clock.offset_s(packet, link.heard_at_s)
+            link.make_room()
+            started_s = time.monotonic()
             pictures = decoder.drain(packet) if link.keyframes_only else decoder.decode(packet)
             now_s = time.monotonic()
             if packet.pts is not None:
-                self._throttle.spent(now_s - link.heard_at_s, packet.pts * tick_s, now_s)
+                self._throttle.spent(now_s - started_s, packet.pts * tick_s, now_s)
             if pictures is None:
                 continuity.intact(None, keyframe=False, corrupt=True)
                 yield Frame(None, now_s, datetime.now(timezone.utc), "arrival", problem="damaged_frame")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -85,7 +84,3 @@ class Epoch:
             }
             for anchor in self.map.anchors
         ]
-
-
-def picture_id(picture: bytes) -> str:
-    return hashlib.sha256(picture).hexdigest()[:12]

@@ -13,7 +13,8 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from framedrift.daemon.state.epoch import Epoch, picture_id
+from framedrift.daemon.sources.frame import picture_id
+from framedrift.daemon.state.epoch import Epoch
 from framedrift.daemon.state.stored_form import FORMAT, pack_state, pack_view, read_state, unpack
 from framedrift.daemon.system.errors import UserError, cause
 from framedrift.daemon.system.files import SCRATCH_PREFIX, replacing

@@ -32,9 +32,8 @@ def _window(size: Size) -> Array:
 @lru_cache(8)
 def _passband(size: Size) -> Array:
     """Makes the peak a Gaussian of height one, whose centre three samples give exactly."""
-    frequencies = np.hypot(np.fft.fftfreq(size[1])[:, None], np.fft.fftfreq(size[0]))
-    band = np.exp(-2 * (np.pi * _PEAK_WIDTH_PX * frequencies) ** 2)
-    return np.asarray(band / band.sum(), np.float32)
+    across, down = (np.exp(-2 * (np.pi * _PEAK_WIDTH_PX * np.fft.fftfreq(side)) ** 2) for side in size)
+    return np.outer(down / down.sum(), across / across.sum()).astype(np.float32)
 
 
 def spectrum(grey: Array) -> Array:

@@ -212,6 +212,22 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_drops_are_counted():
         assert frames.take(1).clock_s == 49
 
 
+def test_a_decoder_waits_out_one_slow_frame_but_not_a_reader_that_stays_slow(monkeypatch):
+    monkeypatch.setattr(feed, "_MOST_WAIT_S", 2)
+
+    def burst(_, link):
+        for index in range(50):
+            link.make_room()
+            yield Frame(None, index)
+        link.stop.wait()
+
+    with closing(feed.Feed(Scripted(burst), Source(url="."))) as frames:
+        time.sleep(0.5)
+        assert frames.take(1).clock_s == 0
+        until(lambda: frames.dropped["behind"] == 48)
+        assert frames.take(1).clock_s == 49
+
+
 def test_a_read_that_hangs_for_good_is_abandoned(monkeypatch):
     monkeypatch.setattr(feed, "_STUCK_S", 0.1)
     never = threading.Event()
