@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
+from numpy import fft  # now, or the first audit would wait for it
 
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import px_per_unit, size_of
@@ -32,7 +33,7 @@ def _window(size: Size) -> Array:
 @lru_cache(8)
 def _passband(size: Size) -> Array:
     """Makes the peak a Gaussian of height one, whose centre three samples give exactly."""
-    across, down = (np.exp(-2 * (np.pi * _PEAK_WIDTH_PX * np.fft.fftfreq(side)) ** 2) for side in size)
+    across, down = (np.exp(-2 * (np.pi * _PEAK_WIDTH_PX * fft.fftfreq(side)) ** 2) for side in size)
     return np.outer(down / down.sum(), across / across.sum()).astype(np.float32)
 
 
@@ -55,7 +56,7 @@ def layers(fixed: Array, moving: Array) -> tuple[float, Array]:
     the imaginary part of its spectrum, holds only what has moved.
     """
     product = moving * fixed.conj()
-    return float(np.vdot(product.real, _passband(size_of(product)))), np.fft.fftshift(_surface(1j * product.imag))
+    return float(np.vdot(product.real, _passband(size_of(product)))), fft.fftshift(_surface(1j * product.imag))
 
 
 def correlate(fixed: Array, moving: Array) -> Shift:
