@@ -19,7 +19,7 @@ _RETRY_REFUSED_S = (10, 10, 60, 300, 900)  # cameras lock an account after about
 _LONGEST_GOP_S = 70.0
 _STUCK_S = 90.0
 _MAX_STUCK_THREADS = 3
-_MOST_WAIT_S, _WAITING_SHARE = 0.1, 0.05
+_MOST_WAIT_S, _WAITING_SHARE = 0.2, 0.05
 """Of a decoder, for the work loop: at a stretch, and of all its time."""
 
 
@@ -42,7 +42,8 @@ class Feed:
         self._changed = threading.Condition()
         self._frame: Frame | None = None
         self._arrived_at_s, self._gap_s, self._due_s = time.monotonic(), _LONGEST_GOP_S, -math.inf
-        self._may_wait_at_s = -math.inf
+        self._made_up_at_s = -math.inf
+        """When the decoder's waits so far will be only their share of its time."""
         self._abandoned: list[threading.Thread] = []
         self._start()
 
@@ -81,10 +82,13 @@ class Feed:
 
     def _make_room(self) -> None:
         """Wait out one slow frame, such as an audit. Decoding on would drop the next, and hold a picture more."""
-        if self._frame and (started_s := time.monotonic()) >= self._may_wait_at_s:
-            with self._changed:
-                self._changed.wait_for(lambda: self._frame is None, _MOST_WAIT_S)
-            self._may_wait_at_s = started_s + min(_MOST_WAIT_S, time.monotonic() - started_s) / _WAITING_SHARE
+        if self._frame is None:
+            return
+        started_s = time.monotonic()
+        owed_s = max(0.0, self._made_up_at_s - started_s)
+        with self._changed:
+            self._changed.wait_for(lambda: self._frame is None, _MOST_WAIT_S - _WAITING_SHARE * owed_s)
+        self._made_up_at_s = started_s + owed_s + (time.monotonic() - started_s) / _WAITING_SHARE
 
     def _offer(self, frame: Frame, link: Link) -> None:
         now_s = time.monotonic()

@@ -213,7 +213,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_drops_are_counted():
 
 
 def test_a_decoder_waits_out_one_slow_frame_but_not_a_reader_that_stays_slow(monkeypatch):
-    monkeypatch.setattr(feed, "_MOST_WAIT_S", 2)
+    monkeypatch.setattr(feed, "_MOST_WAIT_S", 4)
 
     def burst(_, link):
         for index in range(50):
