@@ -32,6 +32,7 @@ from framedrift.daemon.sources.frame import Frame, Link, SourceError
 from framedrift.daemon.system import logs
 from framedrift.estimators.arrays import Array
 from framedrift.estimators.image.pyramid import Pyramid
+from framedrift.estimators.solving.ensemble import propose
 
 _FPS = 10
 _DAY = 86400 * _FPS
@@ -115,9 +116,9 @@ def _written_mb() -> float:
 class Meter(Output, logging.Handler):
     """Samples the process, counts the log, and injects the other faults."""
 
-    def __init__(self, frames: int, broker: rig.Broker, daemon: rig.Daemon) -> None:
+    def __init__(self, frames: int, broker: rig.Broker, daemon: rig.Daemon, service: Service) -> None:
         logging.Handler.__init__(self)
-        self._frames, self._broker, self._daemon = frames, broker, daemon
+        self._frames, self._broker, self._daemon, self._service = frames, broker, daemon, service
         self.count = self.lines = 0
         self._before_mb = _written_mb()
         self.references: set[str] = set()
@@ -145,6 +146,9 @@ class Meter(Output, logging.Handler):
             case 15:
                 self._daemon.scrape()
                 self._daemon.result()
+            case 17 if result.frame.view and self._service.pipeline.state().network_runs:
+                # A whole batch is the peak, and on these sights a search may never go beyond one pair.
+                propose(self._service.model, result.frame.view, result.frame.view, result.site.ensemble)
             case 0:
                 resident_mb, descriptors = int(_proc("status")["VmRSS"].split()[0]) // 1024, os.listdir("/proc/self/fd")
                 written_mb = round(_written_mb() - self._before_mb, 1)
@@ -171,11 +175,11 @@ def main(frames: int) -> None:
         broker.start()
         daemon = rig.Daemon(folder)
         daemon.configure(source={"url": "simulated"}, mqtt={"port": broker.port})
-        meter = Meter(frames, broker, daemon)
+        service = Service(lambda: load(daemon.site_file), Days(folder))
+        meter = Meter(frames, broker, daemon, service)
         logs.start(logging.INFO)
         logs.log.addHandler(meter)
         logs.log.propagate = False
-        service = Service(lambda: load(daemon.site_file), Days(folder))
         service.run(load(daemon.site_file), [meter])
     print_table(("frames", "resident MB", "threads", "descriptors", "MB written", "log lines"), meter.samples)
     _, memory, threads, descriptors, written, lines = np.array(meter.samples).T

@@ -71,7 +71,8 @@ class Service:
             store = Store(folder)
             store.mend()
             self.network = OnnxModel(site.model, folder / "engines", wary=True, batch=site.ensemble.members)
-            self.camera = Camera(site, store, self.network)
+            self.model = trimmer.thrifty(self.network)
+            self.camera = Camera(site, store, self.model)
             self.pipeline = Pipeline(self.camera)
             stack.callback(self.camera.save)
             for line in masks_in_words(self.camera.zones):
