@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
@@ -82,6 +82,13 @@ class Result:
     def json(self) -> str:
         """By a quicker encoder than `to_json`, which refuses half a surrogate pair and writes NaN as null."""
         return pydantic_core.to_json(self.fields, ensure_ascii=True, inf_nan_mode="null").decode()
+
+    def pinned(self) -> Result:
+        """With its overlays worked out now, so that another thread can draw it after the camera has moved on."""
+        if self.overlays is None or self.estimate.warp is None:
+            return self
+        mask = self.overlays()
+        return replace(self, overlays=lambda: mask)
 
     @property
     def when_s(self) -> float:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +27,7 @@ from framedrift.daemon.results import Result
 from framedrift.daemon.sources.opening import footage_for
 from framedrift.daemon.sources.pictures import SUFFIXES
 from framedrift.daemon.sources.video import Video
+from framedrift.daemon.system import heap
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, replacing
 from framedrift.daemon.system.logs import silenced
@@ -138,49 +139,60 @@ def _rectifier(camera: Camera, footage: Folder | Video) -> Rectifier:
     return Rectifier(options, window)
 
 
-def _outputs(options: Options, camera: Camera, footage: Folder | Video) -> Iterator[AbstractContextManager[Output]]:
-    """Every name is checked before any file is begun."""
-    guard = OutputGuard([options.source, options.config, camera.site.reference], force=options.force)
+def _tables(options: Options) -> list[tuple[Path, type[Table]]]:
     tables: list[tuple[Path, type[Table]]] = [(options.stats, StatsCsv)] if options.stats else []
     if options.output and options.output != Path("-"):
         tables.append((options.output, ResultsCsv if options.output.suffix.lower() == ".csv" else JsonLines))
-    elif options.output or not options.stats:
-        yield nullcontext(JsonLines(sys.stdout))
-    for path, kind in tables:
+    return tables
+
+
+def _check_names(options: Options, site: Site) -> None:
+    """Before any file is begun."""
+    guard = OutputGuard([options.source, options.config, site.reference], force=options.force)
+    for path, kind in _tables(options):
         guard.allow(path, kind.wrote)
     if options.rectified and options.to_video:
-        named = guard.allow(options.rectified, RectifiedVideo.wrote)
-        yield _video(named, options.fps or footage.fps, _rectifier(camera, footage), keep_lost=options.keep_lost)
-    elif options.rectified:
-        yield nullcontext(RectifiedFolder(options.rectified, _rectifier(camera, footage), camera.site.rectified))
-    for path, kind in tables:
-        yield table_file(path, kind, resumed=camera.resumed)
+        guard.allow(options.rectified, RectifiedVideo.wrote)
 
 
 @contextmanager
-def _video(path: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> Iterator[Output]:
-    with (
-        replacing(path) as scratch,
-        closing(RectifiedVideo(scratch, path, fps, rectifier, keep_lost=keep_lost)) as video,
-    ):
-        yield video
+def _writer(
+    options: Options, camera: Camera, footage: Folder | Video
+) -> Iterator[RectifiedVideo | RectifiedFolder | None]:
+    if (path := options.rectified) is None:
+        yield None
+    elif options.to_video:
+        fps, rectifier = options.fps or footage.fps, _rectifier(camera, footage)
+        with (
+            replacing(path) as scratch,
+            closing(RectifiedVideo(scratch, path, fps, rectifier, keep_lost=options.keep_lost)) as video,
+        ):
+            yield video
+    else:
+        yield RectifiedFolder(path, _rectifier(camera, footage), camera.site.rectified)
 
 
 def analyze(options: Options) -> None:
     options.check()
     site = options.site()
+    heap.keep_freed(block_bytes=32_000_000, top_bytes=128_000_000)  # the next picture needs the same again
     footage = footage_for(options.source, site, exact=bool(options.rectified))
     summary = Summary(site.tracking.tolerance_px)
     with footage_camera(site, options.state) as camera, ExitStack() as stack:
         if options.stats and not camera.zones:
             raise UserError("--stats needs zones: name them under `zones` in a file, and give that with --config")
-        outputs = [summary, *map(stack.enter_context, _outputs(options, camera, footage))]
+        _check_names(options, site)
+        writer = stack.enter_context(_writer(options, camera, footage))
+        tables = [stack.enter_context(table_file(*each, resumed=camera.resumed)) for each in _tables(options)]
+        printed = options.output == Path("-") or not tables
+        outputs = [summary, *[JsonLines(sys.stdout)] * printed, *tables]
         on_screen = not (options.output or options.stats) and sys.stdout.isatty()
+        results = Pipeline(camera).pump(footage if on_screen else progress(footage, footage.count, "Tracking"), outputs)
         try:
-            for _ in Pipeline(camera).pump(
-                footage if on_screen else progress(footage, footage.count, "Tracking"), outputs
-            ):
-                pass
+            if writer:
+                writer.write(results)
+            else:
+                deque(results, 0)
         except KeyboardInterrupt:
             click.echo(f"interrupted after {summary}", err=True)
             raise

@@ -1,9 +1,13 @@
-"""Rectified footage from `analyze`: a folder of pictures, or a video."""
+"""Rectified footage from `analyze`: a folder of pictures, or a video. Other cores draw while one tracks."""
 
 from __future__ import annotations
 
 import io
-from contextlib import suppress
+import math
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,11 +17,11 @@ import cv2
 import numpy as np
 
 from framedrift.daemon.config.site import Rectified
-from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.decoding import FULL_RANGE, plane_of
 from framedrift.daemon.sources.video import open_file
+from framedrift.daemon.system.cores import mapped
 from framedrift.daemon.system.errors import UserError
 from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.image.pyramid import resized
@@ -27,11 +31,10 @@ _MARK = "Rectified by framedrift"
 _ENCODER_THREADS = 3  # enough to keep up with the tracker; each holds frames in memory
 _MOST_PIXELS, _LONGEST_PX = 3840 * 2160, 4096
 """What phones' H.264 decoders take."""
+_LARGE_PIXELS, _ONE_LARGE_PICTURE = 13_000_000, threading.Lock()
 _PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"qp": "17", "preset": "ultrafast"}
 """A time-lapse is short and made to be shown. A video is long, and has been through a codec already.
 A fixed quantiser spares the encoder a trial of each frame."""
-_BLACKS = {(0,): 16, (1, 2): 128}
-"""Of the luma plane, and of the two planes of colour."""
 _BT709, _BT601 = 1, 5
 """OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
 
@@ -39,6 +42,12 @@ _BT709, _BT601 = 1, 5
 def _is_plain(decoded: av.VideoFrame | None) -> bool:
     """Whether its planes can be rectified as they are, with no detour through colour."""
     return bool(decoded and decoded.format.name == "yuv420p" and decoded.color_range != FULL_RANGE)
+
+
+def _room_to_draw(result: Result) -> AbstractContextManager[object]:
+    """Drawing takes about 15 bytes a pixel, so large pictures take turns."""
+    large = result.frame.view and math.prod(result.frame.view.size) > _LARGE_PIXELS
+    return _ONE_LARGE_PICTURE if large else nullcontext()
 
 
 def check_new_folder(folder: Path, source: Path) -> None:
@@ -51,17 +60,21 @@ def check_new_folder(folder: Path, source: Path) -> None:
         )
 
 
-class RectifiedFolder(Output):
+class RectifiedFolder:
     """Pictures keep their names. A lost frame has no file."""
 
     def __init__(self, folder: Path, rectifier: Rectifier, options: Rectified) -> None:
         self._folder, self._rectifier, self._options = folder, rectifier, options
 
-    def result(self, result: Result) -> None:
+    def write(self, results: Iterable[Result]) -> None:
+        deque(mapped(self._save, map(Result.pinned, results)), 0)
+
+    def _save(self, result: Result) -> None:
         from framedrift.daemon.outputs import picture_files  # with Pillow, which a video never needs
 
         name = result.frame.file or f"frame_{result.fields['seq']:06d}.jpg"
-        picture_files.write(result, self._folder, name, self._rectifier, self._options)
+        with _room_to_draw(result):
+            picture_files.write(result, self._folder, name, self._rectifier, self._options)
 
 
 class _VideoFile(io.FileIO):
@@ -79,7 +92,7 @@ class _VideoFile(io.FileIO):
         return len(data)
 
 
-class RectifiedVideo(Output):
+class RectifiedVideo:
     """H.264 that browsers and phones play."""
 
     def __init__(self, path: Path, named: Path, fps: float, rectifier: Rectifier, *, keep_lost: bool) -> None:
@@ -92,7 +105,6 @@ class RectifiedVideo(Output):
         self._container.metadata["comment"] = _MARK
         self._rate = Fraction(fps).limit_denominator(1001)
         self._stream: av.VideoStream | None = None
-        self._waiting: list[str | None] = []
         self._size: Size = 0, 0
         self._keeps_planes, self._matrix = False, _BT601
 
@@ -109,36 +121,46 @@ class RectifiedVideo(Output):
         encoder.color_primaries = encoder.color_trc = encoder.color_range = 1  # BT.709's, and limited
         return stream
 
-    def result(self, result: Result) -> None:
-        lost, decoded = result.estimate.warp is None, result.frame.decoded
-        self._waiting += [result.estimate.reason] * (lost and self._keep_lost)
-        if result.epoch is None:
-            return
-        self._stream = self._stream or self._start(result.epoch.size, decoded)
-        while self._waiting:
-            self._encode_bgr(self._card(self._waiting.pop(0)))
-        if not lost and decoded and self._keeps_planes and _is_plain(decoded) and decoded.colorspace == self._matrix:
+    def write(self, results: Iterable[Result]) -> None:
+        deque(mapped(self._encode, mapped(self._drawn, self._shown(results)), in_turn=True), 0)
+
+    def _shown(self, results: Iterable[Result]) -> Iterator[Result | str]:
+        """Each frame to draw, or the words in its place. Those wait until a reference gives the video its size."""
+        waiting: list[Result | str] = []
+        for result in results:
+            if result.estimate.warp:
+                waiting.append(result.pinned())
+            elif self._keep_lost:
+                waiting.append(f"TRACK_LOST: {result.estimate.reason}")
+            if result.epoch:
+                self._stream = self._stream or self._start(result.epoch.size, result.frame.decoded)
+                yield from waiting
+                waiting.clear()
+
+    def _drawn(self, shown: Result | str) -> av.VideoFrame:
+        if isinstance(shown, str):
+            return self._from_bgr(self._card(shown))
+        decoded = shown.frame.decoded
+        if decoded and self._keeps_planes and _is_plain(decoded) and decoded.colorspace == self._matrix:
             made = av.VideoFrame(*self._size, "yuv420p")
-            for indices, black in _BLACKS.items():
-                planes, targets = ([plane_of(picture, index) for index in indices] for picture in (decoded, made))
-                self._rectifier.planes(result, planes, black, targets)
-            self._encode(made)
-        elif (picture := self._rectifier.picture(result)) is not None:
+            self._rectifier.planes(shown, *([plane_of(each, index) for index in range(3)] for each in (decoded, made)))
+            return made
+        with _room_to_draw(shown):
+            picture = self._rectifier.picture(shown)
+            assert picture is not None
             fits = picture.shape[1] - self._size[0] < 2
-            self._encode_bgr(picture[: self._size[1], : self._size[0]] if fits else resized(picture, self._size))
+            return self._from_bgr(picture[: self._size[1], : self._size[0]] if fits else resized(picture, self._size))
 
-    def _card(self, reason: str | None) -> Array:
+    def _card(self, words: str) -> Array:
         card, scale = np.zeros((self._size[1], self._size[0], 3), np.uint8), self._size[0] / 800
-        words, place = f"TRACK_LOST: {reason}", (10, len(card) // 2)
-        return cv2.putText(card, words, place, cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255))
+        return cv2.putText(card, words, (10, len(card) // 2), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255))
 
-    def _encode_bgr(self, picture: Array) -> None:
+    def _from_bgr(self, picture: Array) -> av.VideoFrame:
         if self._matrix == _BT709:
             made = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="bgr24")
-            self._encode(made.reformat(format="yuv420p", dst_colorspace="ITU709"))
-            return
+            return made.reformat(format="yuv420p", dst_colorspace="ITU709")
         planes: Array = cv2.cvtColor(picture, cv2.COLOR_BGR2YUV_I420)  # faster than leaving it to FFmpeg
-        self._encode(av.VideoFrame.from_ndarray(planes, format="yuv420p"))
+        return av.VideoFrame.from_ndarray(planes, format="yuv420p")
 
     def _encode(self, picture: av.VideoFrame) -> None:
         assert self._stream

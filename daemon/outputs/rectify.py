@@ -19,6 +19,8 @@ from framedrift.estimators.image.pyramid import fitted
 _SHARED_PX = 640
 """The long side of the picture on which the area that frames share is worked out."""
 _EDGE_STEPS = 32
+_BLACKS = 16, 128, 128
+"""Of video's luma plane, and of its two planes of colour."""
 
 
 class Window(NamedTuple):
@@ -38,34 +40,30 @@ class Rectifier:
     def __init__(self, options: Rectified, window: Window | None = None) -> None:
         """By default the `window` is fixed by the options, so that pixels stay put from one run to the next."""
         self._options, self._window = options, window
-        self._mask: Array | None = None
-        self._hidden_by_size: dict[Size, tuple[Array, ...]] = {}
+        self._last_mask: tuple[Array | None, dict[Size, tuple[Array, ...]]] = None, {}
+        """With what it hides at each size. They are replaced together, since several threads may be drawing."""
 
     def window(self, reference: Size) -> Window:
         return self._window or Window.of(reference, self._options)
 
-    def _resampler(self, warp: Warp, picture: Array, size: Size | None = None) -> Resampler:
-        """For the window, or a `size` of it. The picture may be a plane of colour at half the frame's size."""
+    def _resampler(self, warp: Warp, size: Size | None = None) -> Resampler:
+        """For the window, or a `size` of it."""
         left, top, whole = self.window(warp.reference.size)
-        step = round(warp.frame.size[0] / picture.shape[1])
-
-        def locate_px(points: Array) -> Array:
-            return np.asarray((warp.from_reference((points + 0.5) * step - 0.5 + (left, top)) + 0.5) / step - 0.5)
-
-        return Resampler(locate_px, size or whole)
+        return Resampler(lambda points: warp.from_reference(np.add(points, (left, top))), size or whole)
 
     def _hidden(self, result: Result, size: Size) -> tuple[Array, ...]:
         """The rows and columns of a frame's pixels that do not show the scene. On video they stay a while."""
         assert result.overlays
-        if (mask := result.overlays()) is not self._mask:
-            self._mask, self._hidden_by_size = mask, {}
-        if size not in self._hidden_by_size:
+        mask, (last, hidden_by_size) = result.overlays(), self._last_mask
+        if mask is not last:
+            self._last_mask = mask, (hidden_by_size := {})
+        if size not in hidden_by_size:
             left, top, width, height = cv2.boundingRect(
                 drawn := cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
             )
             rows, columns = np.nonzero(drawn[top : top + height, left : left + width])
-            self._hidden_by_size[size] = rows + top, columns + left
-        return self._hidden_by_size[size]
+            hidden_by_size[size] = rows + top, columns + left
+        return hidden_by_size[size]
 
     def _drawn(
         self, result: Result, resampler: Resampler, picture: Array, black: int = 0, into: Array | None = None
@@ -77,11 +75,13 @@ class Rectifier:
             picture[hidden] = black
         return resampler.draw(picture, cv2.BORDER_CONSTANT, black, into)
 
-    def planes(self, result: Result, planes: Sequence[Array], black: int, targets: Sequence[Array]) -> None:
-        """Draw planes of one size, of a frame that was placed, into the `targets`."""
+    def planes(self, result: Result, planes: Sequence[Array], targets: Sequence[Array]) -> None:
+        """Draw the three planes of 4:2:0 video, of a frame that was placed, into the `targets`."""
         assert result.estimate.warp
-        resampler = self._resampler(result.estimate.warp, planes[0], size_of(targets[0]))
-        for plane, target in zip(planes, targets, strict=True):
+        whole = self._resampler(result.estimate.warp, size_of(targets[0]))
+        for resampler, plane, black, target in zip(
+            [whole, *[whole.halved()] * 2], planes, _BLACKS, targets, strict=True
+        ):
             self._drawn(result, resampler, plane, black, target)
 
     def picture(self, result: Result, stored: Array | None = None) -> Array | None:
@@ -89,7 +89,7 @@ class Rectifier:
         if result.estimate.warp is None or (view := result.frame.view) is None:
             return None
         picture = view.colour(view.size) if stored is None else stored
-        return self._drawn(result, self._resampler(result.estimate.warp, picture), picture)
+        return self._drawn(result, self._resampler(result.estimate.warp), picture)
 
     def valid(self, result: Result) -> Array:
         """255 where the rectified picture shows the scene, 0 where it is filled in or under a caption."""
@@ -97,7 +97,7 @@ class Rectifier:
         assert warp
         shown = np.full(warp.frame.size[::-1], 255, np.uint8)
         shown[self._hidden(result, warp.frame.size)] = 0
-        seen = self._resampler(warp, shown).draw(shown, cv2.BORDER_CONSTANT)
+        seen = self._resampler(warp).draw(shown, cv2.BORDER_CONSTANT)
         return cv2.threshold(seen, 240, 255, cv2.THRESH_BINARY)[1]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import cache, partial
 from itertools import chain, islice, repeat
 from typing import TypeVar
 
@@ -22,18 +23,25 @@ def _cores() -> int:
 
 
 def mapped(
-    work: Callable[[A], B], items: Iterable[A], most_workers: int = _MOST_WORKERS, lead: int = 2
+    work: Callable[[A], B], items: Iterable[A], *, in_turn: bool = False, lead: int = 2
 ) -> Generator[B, None, None]:
-    """`map`, worked out a little ahead. There is a worker for the caller's core too, in case the caller is quicker."""
+    """`map`, worked out a little ahead by the other cores. Work that must be done `in_turn` has one of them.
+
+    Any other is shared by the caller whenever it would wait. A worker for its core would also take it when it is busy.
+    """
     if _cores() == 1:
         yield from map(work, items)
         return
-    with ThreadPoolExecutor(workers := min(_cores(), most_workers)) as pool:
-        futures = (pool.submit(work, item) for item in items)
-        waiting: deque[Future[B]] = deque(islice(futures, workers + lead))
+    with ThreadPoolExecutor(workers := 1 if in_turn else min(_cores() - 1, _MOST_WORKERS)) as pool:
+        offers = ((pool.submit(job), job) for job in (cache(partial(work, item)) for item in items))
+        waiting = deque(islice(offers, workers + lead))
         while waiting:
-            waiting.extend(islice(futures, 1))
-            yield waiting.popleft().result()
+            waiting.extend(islice(offers, 1))
+            for future, job in () if in_turn else waiting:
+                if not waiting[0][0].done() and future.cancel():
+                    job()
+            future, job = waiting.popleft()
+            yield job() if future.cancelled() else future.result()
 
 
 def ahead(items: Iterator[A]) -> Iterator[A]:
@@ -41,6 +49,6 @@ def ahead(items: Iterator[A]) -> Iterator[A]:
     if _cores() == 1:
         yield from chain.from_iterable(iter(lambda: list(islice(items, _LEAD_FRAMES)), []))
         return
-    with closing(mapped(lambda _: next(items, None), repeat(0), 1, _LEAD_FRAMES)) as drawn:
+    with closing(mapped(lambda _: next(items, None), repeat(0), in_turn=True, lead=_LEAD_FRAMES)) as drawn:
         while item := next(drawn):
             yield item

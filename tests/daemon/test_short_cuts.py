@@ -9,7 +9,7 @@ import pytest
 
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources.opening import footage_for, open_footage
-from tests.support import SIZE, analyze, error_px, pipeline, pose, run, shot, site, write_pictures
+from tests.support import SIZE, error_px, pipeline, pose, run, shot, site, write_pictures
 
 PANS = [0.02 * index + 15 * (index > 120) for index in range(170)]
 
@@ -47,12 +47,17 @@ def test_the_anchor_that_a_knock_calls_for_waits_for_a_keyframe(clip):
     assert all(error_px(each.H, pose(pan)) < 0.5 for each, pan in zip(found, PANS, strict=True))
 
 
-@pytest.mark.parametrize("kind", ["video", "folder"])
-def test_one_core_gives_the_same_results_as_all(clip, tmp_path, kind):
+@pytest.mark.parametrize(("kind", "drawn"), [("video", ""), ("video", "x.mp4"), ("folder", "x.mp4"), ("folder", "x")])
+def test_one_core_gives_the_same_results_and_pictures_as_all(clip, tmp_path, kind, drawn):
     source = clip if kind == "video" else write_pictures(tmp_path / "in", PANS[::20])
-    alone = run("analyze", source, preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]))
-    one, every = (
-        [result | {"run_id": 0, "elapsed_ms": 0} for result in results]
-        for results in (map(json.loads, alone.stdout.splitlines()), analyze(source))
-    )
-    assert one == every and len(one) > 5
+
+    def made(name, cores):
+        (folder := tmp_path / name).mkdir()
+        options = ["--rectified", folder / drawn] * bool(drawn)
+        lines = run("analyze", source, *options, preexec_fn=lambda: os.sched_setaffinity(0, cores)).stdout.splitlines()
+        files = {path.name: path.read_bytes() for path in folder.rglob("*.*")}
+        return [json.loads(line) | {"run_id": 0, "elapsed_ms": 0} for line in lines], files
+
+    results, files = made("one", [min(os.sched_getaffinity(0))])
+    assert (results, files) == made("all", os.sched_getaffinity(0))
+    assert len(results) > 5 and len(files) == {"": 0, "x.mp4": 1, "x": len(results)}[drawn]

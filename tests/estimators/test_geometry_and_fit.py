@@ -129,7 +129,11 @@ def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan
     assert np.abs(drawn - truth)[((truth > 1) & (truth < (698, 398))).all(2)].max() < 0.1
 
 
-@given(st.floats(-200, 200), st.floats(-0.2, 0.2), st.sampled_from([cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE]))
+@given(
+    st.floats(-200, 200),
+    st.floats(-1, 1).map(lambda x: 2 * x**3),
+    st.sampled_from([cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE]),
+)
 def test_a_plane_that_is_hardly_turned_is_drawn_as_one_warp_would_draw_it(shift_px, roll_deg, border):
     plane = cv2.cvtColor(shot(), cv2.COLOR_BGR2GRAY)
     matrix = cv2.getRotationMatrix2D((0, 0), roll_deg, 1) + np.array([[0, 0, shift_px], [0, 0, -shift_px / 3]])
@@ -137,3 +141,14 @@ def test_a_plane_that_is_hardly_turned_is_drawn_as_one_warp_would_draw_it(shift_
     whole = cv2.warpAffine(plane, matrix, SIZE, None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border, 16)
     differences = cv2.absdiff(drawn, whole)
     assert differences.max() < 0.1 * 255 and differences.mean() < 0.4
+
+
+@given(st.floats(0, 30), st.floats(-1, 1), st.sampled_from([0, 105]), st.booleans())
+def test_planes_of_luma_and_of_colour_are_drawn_as_near_their_place(pan, roll_deg, field_deg, halved):
+    camera, step = SimulatedCamera((704, 400), 0, None, field_deg), 1 + halved
+    locate_px = partial(camera.at_rest, camera.turn(pan, pan / 3, roll_deg))
+    resampler = Resampler(locate_px, (704, 400)).halved() if halved else Resampler(locate_px, (704, 400))
+    places = np.indices((704 // step, 400 // step), np.float32).T
+    drawn = np.dstack([resampler.draw(places[..., axis].copy(), cv2.BORDER_CONSTANT) for axis in (0, 1)])
+    truth = (locate_px((places.reshape(-1, 2) + 0.5) * step - 0.5).reshape(drawn.shape) + 0.5) / step - 0.5
+    assert np.abs(drawn - truth)[((truth > 1) & (truth < places[-2, -2])).all(2)].max() < 0.1
