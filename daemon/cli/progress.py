@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import TypeVar, cast
+
+import click
 
 T = TypeVar("T")
 
@@ -15,4 +18,6 @@ def progress(items: Iterable[T], total: int | None, label: str) -> Iterable[T]:
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, label, total, console=Console(stderr=True), transient=True, refresh_per_second=2)
+    bar = track(items, label, total, console=Console(stderr=True), transient=True, refresh_per_second=2)
+    # One that an error cut short would stay on the screen, and keep the cursor hidden.
+    return click.get_current_context().with_resource(closing(cast(Generator[T, None, None], bar)))

@@ -20,7 +20,7 @@ from benchmarks.rig import FRAMEDRIFT, ROOT, repeat, until
 from benchmarks.scenarios import render
 from benchmarks.scoring import Score
 from framedrift.daemon.sources.pictures import Unreadable, decode, read_header
-from tests.support import SIZE, analyze, error_px, pose, refusal, run, shot, write_pictures
+from tests.support import SIZE, FullDisk, analyze, error_px, pose, refusal, run, shot, write_pictures
 
 FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
     reference_id reference_size epoch H error_px drift valid_ratio anchor method
@@ -177,6 +177,15 @@ def test_a_terminal_gets_a_progress_bar_and_a_summary(tmp_path):
     subprocess.run(command, stderr=theirs, check=True, env=os.environ | {"TERM": "xterm"})
     shown = os.read(ours, 65536).decode()
     assert "Tracking" in shown and "2 frames in" in shown
+
+
+def test_an_error_takes_the_progress_bar_away_and_gives_the_cursor_back(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [*FRAMEDRIFT, "analyze", write_pictures(tmp_path / "in", range(9)), "--rectified", tmp_path / "out"]
+    full = {"preexec_fn": FullDisk().__enter__, "env": os.environ | {"TERM": "xterm", "PYTHONDONTWRITEBYTECODE": "1"}}
+    assert subprocess.run(command, stdout=subprocess.DEVNULL, stderr=theirs, **full).returncode == 1
+    after_the_cursor_shows = os.read(ours, 65536).decode().partition("\x1b[?25h")[2]
+    assert "File too large" in after_the_cursor_shows and not list((tmp_path / "out").iterdir())
 
 
 def test_pair_prints_one_object(tmp_path):
