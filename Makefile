@@ -6,7 +6,7 @@ RUN := $(VENV)/bin/python
 # uv compiles nothing as it installs, and the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm test-systemd
+.PHONY: help demo test pytest lint tools install camera uninstall generated lock model benchmarks soak test-oldest test-arm test-systemd
 
 help:  ## This list
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -17,7 +17,9 @@ demo: $(VENV)/.demo  ## Run the daemon on a simulated farm camera (SECONDS=N end
 # Only one apt can run at a time, so the headers come before the two halves that run side by side.
 test: | $(VENV)/bin/uv  ## Fetch what the tests need, then lint and test
 	@$(HEADERS)
-	@$(MAKE) --no-print-directory -j 2 lint tools
+	@$(MAKE) --no-print-directory -j 3 lint pytest
+
+pytest: $(VENV)/.dev tools
 	$(RUN) -m pytest -n 3 --dist worksteal
 
 lint: $(VENV)/.dev

@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.scenarios import render
-from tests.support import SIZE, analyze, error_px
+from tests.commands import analyze
+from tests.support import SIZE, error_px
 
 with tempfile.TemporaryDirectory() as scratch:
     for name in ("knock", "night", "blind"):

@@ -1,15 +1,12 @@
-"""Pictures with known poses, and the command line as a user runs it."""
+"""Pictures with known poses, and trackers that have seen them."""
 
-import json
 import resource
-import subprocess
 from functools import cache
 
 import cv2
 import numpy as np
 
 import framedrift
-from benchmarks.rig import FRAMEDRIFT
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
 from framedrift.daemon.pipeline import Pipeline
@@ -81,23 +78,6 @@ def write_pictures(folder, pans, name="img{}.jpg"):
         path.parent.mkdir(parents=True, exist_ok=True)
         cv2.imwrite(str(path), shot(pan))
     return folder
-
-
-def run(*arguments, status=0, **options):
-    done = subprocess.run([*FRAMEDRIFT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
-    assert done.returncode == status, done.stderr
-    return done
-
-
-def refusal(*arguments):
-    """The one line with which a command refuses."""
-    lines = run(*arguments, status=2).stderr.splitlines()
-    assert len(lines) == 1, lines
-    return lines[0]
-
-
-def analyze(*arguments):
-    return [json.loads(line) for line in run("analyze", *arguments).stdout.splitlines()]
 
 
 class FullDisk:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import framedrift
-from tests.support import analyze, error_px, pose, shot, started, write_pictures
+from tests.commands import analyze
+from tests.support import error_px, pose, shot, started, write_pictures
 
 KINDS = {
     "grey": lambda picture: cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY),

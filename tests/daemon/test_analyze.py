@@ -20,7 +20,8 @@ from benchmarks.rig import FRAMEDRIFT, ROOT, repeat, until
 from benchmarks.scenarios import render
 from benchmarks.scoring import Score
 from framedrift.daemon.sources.pictures import Unreadable, decode, read_header
-from tests.support import SIZE, FullDisk, analyze, error_px, pose, refusal, run, shot, write_pictures
+from tests.commands import analyze, refusal, run
+from tests.support import SIZE, FullDisk, error_px, pose, shot, write_pictures
 
 FIELDS = """schema site camera run_id seq time time_source pts file size status grade confidence reason flags
     reference_id reference_size epoch H error_px drift valid_ratio anchor method
@@ -258,7 +259,8 @@ def test_rectifying_keeps_sixteen_bits(tmp_path, channels):
 def test_ctrl_c_keeps_the_results_so_far_beside_the_old_ones(tmp_path, clips):
     output = tmp_path / "out.jsonl"
     output.write_text(precious := '{"schema":1,"site":"earlier"}')
-    process = subprocess.Popen([*FRAMEDRIFT, "analyze", repeat(clips(), tmp_path / "long.mp4", 10), "-o", output])
+    command = [*FRAMEDRIFT, "analyze", repeat(clips(), tmp_path / "long.mp4", 10), "-o", output]
+    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))  # even under &
     until(lambda: any(path.stat().st_size for path in tmp_path.glob(".*")))
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130 and output.read_text() == precious

@@ -9,7 +9,8 @@ import pytest
 from framedrift.daemon.report.findings import Findings
 from framedrift.daemon.report.plots import Axis, three_day_percentile
 from framedrift.daemon.report.series import Series
-from tests.support import SIZE, run, site
+from tests.commands import run
+from tests.support import SIZE, site
 
 
 def rows(places, days=None, bound_px=0.02):

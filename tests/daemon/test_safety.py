@@ -6,7 +6,8 @@ import resource
 import pytest
 
 from framedrift.daemon.sources.jpeg import as_jpeg
-from tests.support import analyze, error_px, refusal, run, shot, write_pictures
+from tests.commands import analyze, refusal, run
+from tests.support import error_px, shot, write_pictures
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import pytest
 
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources.opening import footage_for, open_footage
-from tests.support import SIZE, error_px, pipeline, pose, run, shot, site, write_pictures
+from tests.commands import run
+from tests.support import SIZE, error_px, pipeline, pose, shot, site, write_pictures
 
 PANS = [0.02 * index + 15 * (index > 120) for index in range(170)]
 

@@ -20,7 +20,8 @@ from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.sources.times import dated
 from framedrift.daemon.sources.watched import WatchedFolder
 from framedrift.estimators.image.light import infrared
-from tests.support import SIZE, analyze, error_px, pose, run, shot, write_pictures
+from tests.commands import analyze, run
+from tests.support import SIZE, error_px, pose, shot, write_pictures
 
 
 def pans(results):

@@ -9,7 +9,8 @@ import framedrift
 from framedrift.daemon.actions import Operator
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.state.control import Request
-from tests.support import SIZE, frame, pipeline, run, shot, write_pictures
+from tests.commands import run
+from tests.support import SIZE, frame, pipeline, shot, write_pictures
 
 PLOT = [[500, 200], [620, 200], [620, 300], [500, 300]]
 

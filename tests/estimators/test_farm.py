@@ -13,7 +13,8 @@ from benchmarks.scoring import Score
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
 from framedrift.daemon.sources.frame import Frame
 from framedrift.estimators.image.pyramid import Pyramid
-from tests.support import SIZE, error_px, pose, run, shot, started
+from tests.commands import run
+from tests.support import SIZE, error_px, pose, shot, started
 
 HD = 1280, 720
 POINTS = np.array([[x, y] for x in (0.12, 0.5, 0.88) for y in (0.12, 0.5, 0.88)]) * HD

@@ -11,7 +11,7 @@ import pytest
 from benchmarks import rig
 from benchmarks.rig import until
 from framedrift.daemon.config.site import Mqtt
-from tests.support import run
+from tests.commands import run
 
 
 def test_a_broker_that_is_down_at_boot_or_restarts_gets_everything_again(daemon, broker, subscriber):

@@ -14,7 +14,8 @@ from framedrift.daemon.config.site import Source
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources.frame import Link
 from framedrift.daemon.sources.stream import Stream
-from tests.support import SIZE, error_px, pose, run, shot
+from tests.commands import run
+from tests.support import SIZE, error_px, pose, shot
 
 PASSWORD = "p#ss w@rd/100%"
 

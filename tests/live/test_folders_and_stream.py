@@ -12,7 +12,8 @@ from benchmarks import rig
 from benchmarks.rig import until
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.state import history
-from tests.support import SIZE, run, shot, write_pictures
+from tests.commands import run
+from tests.support import SIZE, shot, write_pictures
 
 
 def test_kill_9_and_a_damaged_ledger_lose_no_picture(daemon, tmp_path):

@@ -12,22 +12,26 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.rig import until
 from framedrift.daemon.config.site import Site
-from tests.support import refusal, run, write_pictures
+from tests.commands import refusal, run
+from tests.support import write_pictures
 
 STYLES = "(found, name) => found.map((each) => getComputedStyle(each)[name])"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    flags = ["--disable-background-networking", "--disable-quic"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=flags) as launched:
+        yield launched
+
+
 @pytest.fixture(params=[390, 1280], ids=["phone", "desktop"])
-def page(request):
+def page(browser, request):
     """Fails the test on a script error, a request to anywhere else, or a sideways scroll."""
     faults = []
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking", "--disable-quic"]
-        )
-        tab = browser.new_page(viewport={"width": request.param, "height": 800})
+    with browser.new_page(viewport={"width": request.param, "height": 800}) as tab:
         tab.on("pageerror", lambda error: faults.append(error))
         tab.on("dialog", lambda dialog: faults.append(dialog))
         local = ("http://127.0.0.1:", "blob:", "data:", "file:")
@@ -35,7 +39,6 @@ def page(request):
         expect.set_options(timeout=30_000)
         yield tab
         assert tab.evaluate("document.documentElement.scrollWidth") <= request.param
-        browser.close()
     assert not faults
 
 

@@ -23,7 +23,8 @@ from framedrift.daemon.sources import feed
 from framedrift.daemon.sources.frame import Frame, Refused
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.state import history
-from tests.support import SIZE, error_px, pose, refusal, run, shot, write_pictures
+from tests.commands import refusal, run
+from tests.support import SIZE, error_px, pose, shot, write_pictures
 
 
 def test_a_reload_applies_thresholds_and_a_bad_file_changes_nothing(daemon, subscriber):

@@ -18,7 +18,8 @@ from framedrift.daemon.sources import discovery
 from framedrift.daemon.sources.decoding import AV_MAJOR
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.state import history
-from tests.support import refusal, run, shot, write_pictures
+from tests.commands import refusal, run
+from tests.support import shot, write_pictures
 
 PASSWORD = "p#ss w@rd"
 

@@ -1,9 +1,12 @@
 import cv2
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
+from framedrift.daemon.cli.main import framedrift
 from framedrift.models.runtime import SHIPPED, OnnxModel, providers
-from tests.support import run, shot, write_pictures
+from tests.commands import run
+from tests.support import shot, write_pictures
 
 
 def test_gpu_providers_come_first_and_others_are_left_out(tmp_path):
@@ -56,13 +59,22 @@ def test_training_resumes_and_exports(tmp_path):
     assert OnnxModel(tmp_path / "model.onnx").load()
 
 
-def test_adapt_keeps_nothing_that_is_not_better(tmp_path):
+@pytest.fixture
+def _short_examination(monkeypatch):
+    """On fewer pairs, a gain must be larger to count."""
     pytest.importorskip("torch")
-    done = run("adapt", write_pictures(tmp_path / "in", range(12)), "--output", tmp_path / "site.onnx", "--steps", 1)
-    assert "held aside" in done.stdout
+    monkeypatch.setattr("framedrift.models.training.finetune._HELD_BATCHES", 2)
+
+
+@pytest.mark.usefixtures("_short_examination")
+def test_adapt_keeps_nothing_that_is_not_better(tmp_path):
+    arguments = ["adapt", write_pictures(tmp_path / "in", range(12)), "--output", tmp_path / "site.onnx", "--steps", 1]
+    done = CliRunner().invoke(framedrift, [*map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0 and "held aside" in done.stdout
     assert (tmp_path / "site.onnx").exists() == ("Wrote" in done.stdout)
 
 
+@pytest.mark.usefixtures("_short_examination")
 def test_the_photometric_loss_trains_a_spoilt_network_back():
     torch = pytest.importorskip("torch")
     from framedrift.models.training import export, finetune
