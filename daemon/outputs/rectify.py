@@ -78,10 +78,9 @@ class Rectifier:
     def planes(self, result: Result, planes: Sequence[Array], targets: Sequence[Array]) -> None:
         """Draw the three planes of 4:2:0 video, of a frame that was placed, into the `targets`."""
         assert result.estimate.warp
-        whole = self._resampler(result.estimate.warp, size_of(targets[0]))
-        for resampler, plane, black, target in zip(
-            [whole, *[whole.halved()] * 2], planes, _BLACKS, targets, strict=True
-        ):
+        luma = self._resampler(result.estimate.warp, size_of(targets[0]))
+        colour = luma.halved()
+        for resampler, plane, black, target in zip((luma, colour, colour), planes, _BLACKS, targets, strict=True):
             self._drawn(result, resampler, plane, black, target)
 
     def picture(self, result: Result, stored: Array | None = None) -> Array | None:

@@ -27,7 +27,7 @@ def mapped(
 ) -> Generator[B, None, None]:
     """`map`, worked out a little ahead by the other cores. Work that must be done `in_turn` has one of them.
 
-    Any other is shared by the caller whenever it would wait. A worker for its core would also take it when it is busy.
+    The caller joins in any other work whenever it would wait. One more worker would take its core when it is busy, too.
     """
     if _cores() == 1:
         yield from map(work, items)
