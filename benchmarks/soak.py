@@ -77,7 +77,8 @@ class Days:
 
     def _grainy(self, luma: Array) -> Array:
         """No two frames may be the same, or one would match an anchor perfectly."""
-        return cv2.add(luma, self._grain[self._rng.permutation(len(luma))])
+        grain = self._grain[self._rng.permutation(len(luma))]
+        return cv2.add(luma, grain, dst=grain)
 
     def frames(self, link: Link) -> Iterator[Frame]:
         shown, luma, swatch = "", np.empty((0, 0, 0)), np.empty((0, 0, 0))

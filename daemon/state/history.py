@@ -26,7 +26,7 @@ _MAX_ROWS = 60_000
 _THINNING = 30
 """Beyond the newest `MAX_WAITING` rows, one routine result in this many stays."""
 _SCHEMA = """
-PRAGMA page_size = 2048;
+PRAGMA page_size = 1024; -- of 2048, each result would take a whole page and fill half of it
 CREATE TABLE IF NOT EXISTS log (id INTEGER PRIMARY KEY, kind TEXT, routine INTEGER, owed INTEGER, payload TEXT);
 CREATE TABLE IF NOT EXISTS progress (one INTEGER PRIMARY KEY, delivered INTEGER, pruned INTEGER);
 INSERT OR IGNORE INTO progress VALUES (1, 0, 0);
@@ -69,6 +69,7 @@ class History:
     def _opened(self, timeout_s: float) -> Iterator[sqlite3.Connection]:
         """One transaction. Only a new file is written to by opening it."""
         with closing(sqlite3.connect(self._path, timeout=timeout_s)) as file, file:
+            file.execute("PRAGMA journal_mode = PERSIST")  # making and deleting it is a third of a commit's writes
             if not file.execute("PRAGMA user_version").fetchone()[0]:
                 file.executescript(_SCHEMA)
             yield file
@@ -135,7 +136,7 @@ class History:
                     raise OSError(f"it is at its limit, since {FILE} cannot be written")
                 tail.writelines(f"\n{json.dumps(line)}" for line in lines)
                 tail.flush()
-                os.fsync(tail.fileno())
+                os.fdatasync(tail.fileno())
         except OSError as error:
             log.warning("cannot write %s: %s", self._tail, cause(error))
             return False
@@ -154,7 +155,7 @@ class History:
                 if self._delivered != self._saved_delivered:
                     file.execute("UPDATE progress SET delivered = ?", [self._delivered])
                 self._prune(file)
-            self._tail.unlink(missing_ok=True)
+            self._tail.write_bytes(b"") if self._tail.exists() and self._tail.stat().st_size else 0
         except (sqlite3.Error, OSError) as error:
             self._failed(error)
             return False

@@ -164,6 +164,15 @@ def test_the_history_is_bounded_keeps_every_event_and_owes_in_order(tmp_path):
     assert [entry.id for entry in history.History(tmp_path).waiting] == list(range(95_001, 100_001))
 
 
+@pytest.mark.parametrize("length", [900, 1100, 1400, 2100, 3500])
+def test_the_history_takes_little_more_room_than_its_results(tmp_path, length):
+    record = history.History(tmp_path)
+    for _ in range(500):
+        record.add("result", "x" * length, owed=False, routine=True)
+    record.flush(force=True)
+    assert (tmp_path / history.FILE).stat().st_size < 1.25 * 500 * length
+
+
 def test_what_is_owed_outlasts_power_cuts_in_order_even_if_one_tears_a_write(tmp_path):
     record, sent = history.History(tmp_path), []
     for step, kind in enumerate(["result", "result", "event", "result", "result", "result"]):
