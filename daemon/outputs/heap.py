@@ -19,15 +19,16 @@ class HeapTrimmer(Output):
     def __init__(self) -> None:
         gc.collect()
         gc.freeze()  # the libraries' own objects, which are most of what a collection would walk
-        self._due_s = -math.inf
+        self._due_s, self._thrifty = -math.inf, False
 
     def thrifty(self, model: Model) -> Model:
         """The same model. A batch would leave the heap so full of holes that it took 45 MB, not 12.
 
-        Fresh memory is slower to use, so large blocks are kept out of the heap only from the first run on.
+        Large blocks stay out of the heap only until the next sweep: in fresh memory, JPEG frames cost 40% more.
         """
 
         def run(moving: Array, fixed: Array) -> Array | None:
+            self._thrifty = True
             heap.keep_freed(block_bytes=900_000, top_bytes=4_000_000)
             heap.trim()
             return model(moving, fixed)
@@ -43,3 +44,6 @@ class HeapTrimmer(Output):
             # A replaced tracker or decoder is megabytes in a few objects, too few to set off a collection.
             gc.collect()
             heap.trim()  # a search frees tens of megabytes, which the C library would keep
+            if self._thrifty:
+                self._thrifty = False
+                heap.keep_freed(block_bytes=32_000_000, top_bytes=32_000_000)
