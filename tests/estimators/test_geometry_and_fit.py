@@ -120,13 +120,24 @@ def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, asid
     assert geometry.overlap(moved.tolist(), SIZE, SIZE) == pytest.approx(max(0, 1 - aside / 2), abs=2e-3)
 
 
-@given(st.floats(0, 150), st.sampled_from([0, 60, 140]), st.integers(97, 700), st.integers(97, 400))
-def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(pan, field_deg, width, height):
-    camera = SimulatedCamera((700, 400), 0, None, field_deg)
-    locate_px = partial(camera.at_rest, camera.turn(pan / 4, pan / 10, pan / 50))
-    drawn = Resampler(locate_px, (width, height)).draw(np.indices((700, 400), np.float32).T.copy(), cv2.BORDER_CONSTANT)
-    truth = locate_px(np.indices((width, height)).T.reshape(-1, 2)).reshape(drawn.shape)
-    assert np.abs(drawn - truth)[((truth > 1) & (truth < (698, 398))).all(2)].max() < 0.1
+@pytest.mark.parametrize("layout", ["packed", "planes", "halved planes"])
+@given(
+    st.floats(0, 40),
+    st.floats(-1, 1).map(lambda x: 3 * x**3),
+    st.sampled_from([0, 60, 105, 140]),
+    st.tuples(st.integers(97, 704), st.integers(97, 400)),
+)
+def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(layout, pan, roll_deg, field_deg, size):
+    camera, step = SimulatedCamera((704, 400), 0, None, field_deg), 1 + layout.startswith("halved")
+    locate_px = partial(camera.at_rest, camera.turn(pan, pan / 3, roll_deg))
+    resampler = Resampler(locate_px, (size[0] // step * step, size[1] // step * step))
+    resampler = resampler.halved() if step == 2 else resampler
+    places = np.indices((704 // step, 400 // step), np.float32).T
+    parts = [places] if layout == "packed" else [places[..., 0], places[..., 1]]
+    drawn = np.dstack([resampler.draw(part.copy(), cv2.BORDER_CONSTANT) for part in parts])
+    pixels = np.indices(drawn.shape[1::-1]).T.reshape(-1, 2)
+    truth = (locate_px((pixels + 0.5) * step - 0.5).reshape(drawn.shape) + 0.5) / step - 0.5
+    assert np.abs(drawn - truth)[((truth > 1) & (truth < places[-2, -2])).all(2)].max() < 0.1
 
 
 @given(
@@ -141,14 +152,3 @@ def test_a_plane_that_is_hardly_turned_is_drawn_as_one_warp_would_draw_it(shift_
     whole = cv2.warpAffine(plane, matrix, SIZE, None, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, border, 16)
     differences = cv2.absdiff(drawn, whole)
     assert differences.max() < 0.1 * 255 and differences.mean() < 0.4
-
-
-@given(st.floats(0, 30), st.floats(-1, 1), st.sampled_from([0, 105]), st.booleans())
-def test_planes_of_luma_and_of_colour_are_drawn_as_near_their_place(pan, roll_deg, field_deg, halved):
-    camera, step = SimulatedCamera((704, 400), 0, None, field_deg), 1 + halved
-    locate_px = partial(camera.at_rest, camera.turn(pan, pan / 3, roll_deg))
-    resampler = Resampler(locate_px, (704, 400)).halved() if halved else Resampler(locate_px, (704, 400))
-    places = np.indices((704 // step, 400 // step), np.float32).T
-    drawn = np.dstack([resampler.draw(places[..., axis].copy(), cv2.BORDER_CONSTANT) for axis in (0, 1)])
-    truth = (locate_px((places.reshape(-1, 2) + 0.5) * step - 0.5).reshape(drawn.shape) + 0.5) / step - 0.5
-    assert np.abs(drawn - truth)[((truth > 1) & (truth < places[-2, -2])).all(2)].max() < 0.1
