@@ -69,7 +69,6 @@ class History:
     def _opened(self, timeout_s: float) -> Iterator[sqlite3.Connection]:
         """One transaction. Only a new file is written to by opening it."""
         with closing(sqlite3.connect(self._path, timeout=timeout_s)) as file, file:
-            file.execute("PRAGMA journal_mode = PERSIST")  # making and deleting it is a third of a commit's writes
             if not file.execute("PRAGMA user_version").fetchone()[0]:
                 file.executescript(_SCHEMA)
             yield file
@@ -136,7 +135,7 @@ class History:
                     raise OSError(f"it is at its limit, since {FILE} cannot be written")
                 tail.writelines(f"\n{json.dumps(line)}" for line in lines)
                 tail.flush()
-                os.fdatasync(tail.fileno())
+                os.fsync(tail.fileno())
         except OSError as error:
             log.warning("cannot write %s: %s", self._tail, cause(error))
             return False
@@ -155,7 +154,7 @@ class History:
                 if self._delivered != self._saved_delivered:
                     file.execute("UPDATE progress SET delivered = ?", [self._delivered])
                 self._prune(file)
-            self._tail.write_bytes(b"") if self._tail.exists() and self._tail.stat().st_size else 0
+            self._tail.unlink(missing_ok=True)
         except (sqlite3.Error, OSError) as error:
             self._failed(error)
             return False
