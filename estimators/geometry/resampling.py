@@ -131,12 +131,12 @@ class Resampler:
 
     @cached_property
     def _affine_maps(self) -> tuple[Array, Array, Array]:
-        """The squares, and the 2x3 matrix of each."""
+        """The squares, and the 2x3 matrix of each. Each is fitted within itself: a lens's map ends with the picture."""
         origins, sizes = _squares(self._size, self._survey.affine_across)
-        within = _GAUSS * sizes[0] - 0.5
+        within = _GAUSS * sizes[:, None] - 0.5
         there = self._locate_px((origins[:, None] + within).reshape(-1, 2)).reshape(-1, len(_GAUSS), 2)
-        slopes = there.transpose(0, 2, 1).dot(_GAUSS_SLOPES) / sizes[0]
-        return origins, sizes, np.dstack([slopes, there.mean(1) - slopes.dot(within.mean(0))])
+        slopes = there.transpose(0, 2, 1).dot(_GAUSS_SLOPES) / sizes[:, None]
+        return origins, sizes, np.dstack([slopes, there.mean(1) - (slopes * within.mean(1)[:, None]).sum(2)])
 
     def _by_affine_maps(self, picture: Array, drawn: Array, border: int, fills: tuple[int, ...]) -> None:
         (origins, sizes, matrices), way = self._affine_maps, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -3,7 +3,7 @@ from functools import partial
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from framedrift.daemon.simulator.rendering import SimulatedCamera
@@ -125,8 +125,9 @@ def test_overlap_is_right_even_where_edges_nearly_coincide(pan, tilt, roll, asid
     st.floats(0, 40),
     st.floats(-1, 1).map(lambda x: 3 * x**3),
     st.sampled_from([0, 60, 105, 140]),
-    st.tuples(st.integers(97, 704), st.integers(97, 400)),
+    st.just((704, 400)) | st.tuples(st.integers(97, 704), st.integers(97, 400)),
 )
+@example(1, 0, 140, (704, 400))  # the last squares are a sliver, beside which the lens sees nothing
 def test_a_redrawn_picture_takes_each_pixel_from_within_a_tenth_of_its_place(layout, pan, roll_deg, field_deg, size):
     camera, step = SimulatedCamera((704, 400), 0, None, field_deg), 1 + layout.startswith("halved")
     locate_px = partial(camera.at_rest, camera.turn(pan, pan / 3, roll_deg))
