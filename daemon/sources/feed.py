@@ -23,6 +23,12 @@ _MOST_WAIT_S, _WAITING_SHARE = 0.2, 0.05
 """Of a decoder, for the work loop: at a stretch, and of all its time."""
 
 
+def _bare(error: Exception) -> Exception:
+    """Without its history, which would keep the failed connection's decoder and pictures in memory."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
 class Feed:
     """Holds the newest frame for the work loop, and knows when frames have stopped."""
 
@@ -64,13 +70,13 @@ class Feed:
                     self._offer(frame if frame.late else self._freezes.checked(frame), link)
                 continue
             except Refused as error:
-                self.error = error
+                self.error = _bare(error)
                 failure, wait_s = str(error), _RETRY_REFUSED_S[min(refusals, len(_RETRY_REFUSED_S) - 1)] * 1.0
                 refusals += 1
             except Exception as error:
                 if not isinstance(error, SourceError | UserError):
                     log.exception("the source failed unexpectedly")
-                self.error = error
+                self.error = _bare(error)
                 failure, wait_s = redact(str(error)), _RETRY_S[min(failures, len(_RETRY_S) - 1)]
                 failures += 1
             if not link.stop.is_set():

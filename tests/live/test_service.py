@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 import time
+import weakref
 from contextlib import closing
 
 import cv2
@@ -20,7 +21,7 @@ from framedrift.daemon.config.site import Source
 from framedrift.daemon.outputs.serving import Reply, Server
 from framedrift.daemon.simulator.encoding import encode
 from framedrift.daemon.sources import feed
-from framedrift.daemon.sources.frame import Frame, Refused
+from framedrift.daemon.sources.frame import Frame, Refused, SourceError
 from framedrift.daemon.sources.jpeg import as_jpeg
 from framedrift.daemon.state import history
 from tests.commands import refusal, run
@@ -240,6 +241,24 @@ def test_a_read_that_hangs_for_good_is_abandoned(monkeypatch):
     with closing(feed.Feed(Scripted(hang_once), Source(url="."))) as frames:
         assert until(lambda: frames.take(0.05)).clock_s > 1
     never.set()
+
+
+def test_what_a_failed_connection_held_is_freed():
+    decoders = weakref.WeakSet()
+
+    def read():
+        decoders.add(decoder := threading.Event())
+        yield Frame(None, 0)
+        raise TimeoutError(decoder.is_set())
+
+    def stall(*_):
+        try:
+            yield from read()
+        except TimeoutError:
+            raise SourceError("the camera stalled") from None
+
+    with closing(feed.Feed(Scripted(stall), Source(url="."))) as frames:
+        assert until(lambda: frames.failure) == "the camera stalled" and not decoders
 
 
 def test_a_refused_password_is_not_tried_again_soon():
