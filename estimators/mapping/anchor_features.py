@@ -21,10 +21,11 @@ class AnchorFeatures:
             view, self._settings, lambda size: masks.on_sensor(self._settings, map_.sensor_evidence, size)
         )
 
-    def shed(self) -> None:
-        """Free the large parts of every anchor's, when no search is likely."""
+    def shed(self, but: Anchor | None = None) -> None:
+        """Free the large parts of the anchors', when no search is likely to need them."""
         for features in self._cached.values():
-            features.shed()
+            if but is None or features.view is not but.view:
+                features.shed()
 
     def of(self, anchor: Anchor, map_: Map, warm: int) -> FeatureCache:
         """The last few that were asked for stay `warm`: they keep the large parts, which only searches use."""

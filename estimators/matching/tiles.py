@@ -92,11 +92,11 @@ class Tiles:
     def _spectra(self, field: Array) -> Iterator[tuple[Array, Array]]:
         """Those of the tiles, with their energies: some at a time, to spare memory."""
         side, rim = self.side, self.side // 4
-        padded = cv2.copyMakeBorder(field, rim, side, rim, side, cv2.BORDER_CONSTANT)
+        field = cv2.copyMakeBorder(field, rim, side, rim, side, cv2.BORDER_CONSTANT)
         for origins in np.array_split(self._origins, math.ceil(len(self._origins) * side**2 / _BATCH_PIXELS)):
             spectra, energies = np.empty((len(origins), side, side, 2), np.float32), []
             for spectrum, (x, y) in zip(spectra, origins.tolist(), strict=True):
-                cv2.multiply(padded[y : y + side, x : x + side], self._window, spectrum)
+                cv2.multiply(field[y : y + side, x : x + side], self._window, spectrum)
                 energies.append(cv2.norm(spectrum))
                 cv2.dft(spectrum, spectrum)
             yield spectra.view(np.complex64)[..., 0], np.array(energies, np.float32)

@@ -27,6 +27,13 @@ def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
     return ensemble.propose(job.model, anchor.view, job.view, job.settings.ensemble)
 
 
+def _turn_to(job: Job, anchor: Anchor) -> Registrar:
+    """On video, searches are rare, so memory counts for more than time."""
+    if job.continuous:
+        job.features.shed(but=anchor)
+    return job.registrar(anchor)
+
+
 def _anywhere(job: Job, anchor: Anchor, registrar: Registrar, guess: RayWarp) -> Registration | None:
     def matcher() -> keypoints.Matches:
         return keypoints.match(registrar.anchor.keypoints, job.frame.keypoints, job.settings.features)
@@ -59,7 +66,7 @@ def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWar
     """Try the `near` anchors where the camera is `expected` in the reference, then the `far` ones at any pose."""
     failure: Failure = "no_match"
     for index, anchor in enumerate(near + far):
-        registrar, guess = job.registrar(anchor), job.guess(anchor, expected)
+        registrar, guess = _turn_to(job, anchor), job.guess(anchor, expected)
         found = (
             tiling.where_expected(registrar, guess) if index < len(near) else _anywhere(job, anchor, registrar, guess)
         )
@@ -101,9 +108,7 @@ def meet(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
 
 def meet_in_any_light(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     """The same by its tiles, which is slower."""
-    if job.continuous:  # it is rare there, so memory counts for more than time
-        job.features.shed()
-    registrar, guess = job.registrar(anchor), job.guess(anchor, known.pose.warp)
+    registrar, guess = _turn_to(job, anchor), job.guess(anchor, known.pose.warp)
     found = tiling.where_expected(registrar, guess)
     if found is None or not (anchor.tied or next(rivals.guesses(registrar, found), None) is None):
         return None
