@@ -35,6 +35,9 @@ _LARGE_PIXELS, _ONE_LARGE_PICTURE = 13_000_000, threading.Lock()
 _PICTURE_QUALITY, _VIDEO_QUALITY = {"crf": "18", "preset": "superfast"}, {"qp": "17", "preset": "ultrafast"}
 """A time-lapse is short and made to be shown. A video is long, and has been through a codec already.
 A fixed quantiser spares the encoder a trial of each frame."""
+_SKYLAKE_AVX512, _ICE_LAKE_AVX512 = 256, 262  # OpenCV's numbers for them
+if cv2.checkHardwareSupport(_SKYLAKE_AVX512) and not cv2.checkHardwareSupport(_ICE_LAKE_AVX512):
+    _VIDEO_QUALITY["x264-params"] = "asm=avx2"  # on these first Xeons with AVX-512, a sixth quicker without it
 _BT709, _BT601 = 1, 5
 """OpenCV converts by the latter. Untold, players would assume the former for large pictures, and shift the greens."""
 
