@@ -19,7 +19,7 @@ from framedrift.daemon.sources.staleness import FreezeDetector
 from framedrift.daemon.system.cores import mapped
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log
-from framedrift.estimators.image import overlays
+from framedrift.estimators.matching.feature_cache import prepare
 
 _LEAST_STEP_S = 60.0
 _UNTIMED_STEP_S = 3600.0
@@ -137,7 +137,8 @@ class Folder:
     def _prepared(self, picture: Picture) -> tuple[Frame, Unreadable | None]:
         """Read, and with what the tracker derives from every picture."""
         frame, failure = self._folder.read(picture)
-        _ = frame.view and (frame.view.thumbnail, frame.view.swatch, frame.view.derived(overlays.captions))
+        if frame.view:
+            prepare(frame.view)
         return frame, failure
 
     def __iter__(self) -> Iterator[Frame]:

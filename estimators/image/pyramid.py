@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar, cast
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.image.cells import SIDE_PX
 
+T = TypeVar("T")
 SMALL_PX = 640
 THUMBNAIL_PX = 320
 _DESCRIPTOR_SIZE = (32, 18)
@@ -55,7 +57,7 @@ class Pyramid:
         self.luma, self._in_colour = luma, in_colour
         self.luma_size = size_of(luma)
         self.size = size or self.luma_size
-        self._derived: dict[object, Array] = {}
+        self._derived: dict[object, object] = {}
 
     @classmethod
     def of(cls, picture: Array, size: Size | None = None) -> Pyramid:
@@ -70,11 +72,11 @@ class Pyramid:
             return cv2.cvtColor(resized(self.luma, size), cv2.COLOR_GRAY2BGR)
         return self._in_colour(size)
 
-    def derived(self, make: Callable[[Pyramid], Array]) -> Array:
+    def derived(self, make: Callable[[Pyramid], T]) -> T:
         """What a function makes of this picture, worked out once."""
         if make not in self._derived:
             self._derived[make] = make(self)
-        return self._derived[make]
+        return cast("T", self._derived[make])
 
     def stretched(self, like: Size) -> Pyramid:
         """In the shape of another picture, as a substream that squeezes the same view must be. No side shrinks."""

@@ -22,8 +22,23 @@ from framedrift.estimators.settings import Settings
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _LEAST_REDUCTION = 2
-_INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
+_INHERITED = ("landmarks", "keypoints", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
+
+
+def _only_graphics(view: Pyramid) -> bool:
+    return quality.only_graphics(view.thumbnail)
+
+
+def _phases(view: Pyramid) -> Array:
+    return phase.spectrum(view.thumbnail)
+
+
+def prepare(view: Pyramid) -> None:
+    """Derive what every single picture needs, whatever the anchors and settings. Another core can do this ahead."""
+    for make in (overlays.captions, _only_graphics, _phases):
+        view.derived(make)
+    _ = view.swatch
 
 
 class FeatureCache:
@@ -47,8 +62,7 @@ class FeatureCache:
     @cached_property
     def detail(self) -> float:
         """Zero for a picture that holds only what was drawn on it."""
-        drawn = quality.only_graphics(self.view.thumbnail)
-        return 0.0 if drawn else quality.detail(self.view.thumbnail, self.coarse_usable)
+        return 0.0 if self.view.derived(_only_graphics) else quality.detail(self.view.thumbnail, self.coarse_usable)
 
     @property
     def fit_to_anchor(self) -> bool:
@@ -114,9 +128,9 @@ class FeatureCache:
     def few_keypoints(self) -> Keypoints:
         return keypoints.few_orb(self.view, self.coarse_usable, self.settings.features)
 
-    @cached_property
+    @property
     def phases(self) -> Array:
-        return phase.spectrum(self.view.thumbnail)
+        return self.view.derived(_phases)
 
     def shift_from(self, anchor: FeatureCache) -> phase.Shift | None:
         if anchor.view not in self._shifts and anchor.phases.shape == self.phases.shape:
