@@ -18,6 +18,11 @@ _painted = lru_cache(16)(rendering.farm)  # most tests look at one of a few farm
 rendering.farm = lambda *arguments: _painted(*arguments).copy()
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that no core is left to finish one alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("deploy", "models"))
+
+
 @pytest.fixture(autouse=True)
 def _same_grain_in_any_order():
     lens.cache_clear()

@@ -6,6 +6,8 @@ import zipfile
 
 from benchmarks import rig
 
+UV = sys.executable, "-m", "uv"  # the installer's test covers pip, which is slower
+
 
 def test_the_wheel_takes_one_name_and_tracks_a_stream(daemon, camera, clips, subscriber, tmp_path, monkeypatch):
     def call(*command):
@@ -13,11 +15,11 @@ def test_the_wheel_takes_one_name_and_tracks_a_stream(daemon, camera, clips, sub
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", rig.ROOT)
+    call(*UV, "build", "--wheel", "--out-dir", ".", rig.ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()} == {"framedrift"}
     call(sys.executable, "-m", "venv", "--without-pip", "fresh")
-    call(sys.executable, "-m", "pip", "--python", "fresh/bin/python", "install", "--no-compile", wheel)
+    call(*UV, "pip", "install", "--python", "fresh", "--upgrade", wheel)
     call("fresh/bin/framedrift", "selftest")
     monkeypatch.setattr(rig, "FRAMEDRIFT", [str(tmp_path / "fresh/bin/framedrift")])
     answers_sha256 = int(call("fresh/bin/python", "-c", "import av; print(av.__version__)").split(".")[0]) >= 19

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from operator import ne
 
 import numpy as np
 import pytest
@@ -86,16 +87,18 @@ def frames(story):
 
 
 def outcome(story, settings):
+    """Frame by frame, so that a comparison can end at the first difference."""
     tracker = framedrift.Tracker(settings=settings)
-    found = [tracker.update(picture, time_s) for time_s, picture in frames(story)]
-    told = [(each.status, each.reason, each.flags, each.changes, each.error_px, dict(each.signals)) for each in found]
+    for time_s, picture in frames(story):
+        found = tracker.update(picture, time_s)
+        yield found.status, found.reason, found.flags, found.changes, found.error_px, dict(found.signals)
     loop = tracker._camera.tracker.snapshot
-    return told, len(loop.map.anchors), loop.network_runs, getattr(loop.state, "back_off", None)
+    yield len(loop.map.anchors), loop.network_runs, getattr(loop.state, "back_off", None)
 
 
 @cache
 def usual_outcome(story, settings_json):
-    return outcome(story, json.loads(settings_json))
+    return list(outcome(story, json.loads(settings_json)))
 
 
 def test_no_key_is_left_out():
@@ -105,7 +108,7 @@ def test_no_key_is_left_out():
 
 @pytest.mark.parametrize("story", ["video", "rolled"])
 def test_the_same_settings_give_the_same_outcome(story):
-    assert outcome(story, {}) == outcome(story, {})
+    assert list(outcome(story, {})) == usual_outcome(story, "{}")
 
 
 @pytest.mark.parametrize("key", CASES)
@@ -113,4 +116,4 @@ def test_the_key_has_an_effect(key):
     (section, name), (value, story, *given) = key.split("."), CASES[key]
     usual = given[0] if given else NO_FEATURES if story.startswith("rolled") else {}
     changed = usual | {section: usual.get(section, {}) | {name: value}}
-    assert outcome(story, changed) != usual_outcome(story, json.dumps(usual))
+    assert any(map(ne, outcome(story, changed), usual_outcome(story, json.dumps(usual))))
