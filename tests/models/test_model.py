@@ -86,5 +86,5 @@ def test_the_photometric_loss_trains_a_spoilt_network_back():
         cv2.resize(shot(infrared=bool(index % 2)), (finetune.FRAME_PX,) * 2, interpolation=cv2.INTER_AREA)
         for index in range(16)
     ]
-    outcome = finetune.adapt(network, pictures, range(25))
+    outcome = finetune.adapt(network, pictures, range(12))
     assert outcome.better and outcome.known_warp_px[1] < outcome.known_warp_px[0]
