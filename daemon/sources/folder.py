@@ -19,7 +19,6 @@ from framedrift.daemon.sources.staleness import FreezeDetector
 from framedrift.daemon.system.cores import mapped
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.logs import log
-from framedrift.estimators.matching.feature_cache import prepare
 
 _LEAST_STEP_S = 60.0
 _UNTIMED_STEP_S = 3600.0
@@ -135,10 +134,9 @@ class Folder:
         self.pictures = self.pictures[:: -(-self.count // most)]
 
     def _prepared(self, picture: Picture) -> tuple[Frame, Unreadable | None]:
-        """Read, and with what the tracker derives from every picture."""
         frame, failure = self._folder.read(picture)
         if frame.view:
-            prepare(frame.view)
+            frame.view.reduce_ahead()
         return frame, failure
 
     def __iter__(self) -> Iterator[Frame]:

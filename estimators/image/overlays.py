@@ -7,7 +7,7 @@ import numpy as np
 
 from framedrift.estimators.arrays import Array, Size, median, quantile
 from framedrift.estimators.geometry.homography import project, size_of, to_pixels
-from framedrift.estimators.image.pyramid import Pyramid, fitted, resized
+from framedrift.estimators.image.pyramid import MEDIUM_PX, Pyramid, fitted
 
 BAND = 0.16
 """Captions keep to this share of the height, at the top and the bottom."""
@@ -82,7 +82,7 @@ def _captions_in(band: Array) -> Array:
 
 def captions(view: Pyramid) -> Array:
     """A mask of the small picture's size that is nonzero on what looks burnt in, and 255 where that is sure."""
-    grey = resized(view.luma, fitted(view.luma_size, 960))
+    grey = view.medium
     depth = max(4, round(BAND * len(grey)))
     found = np.zeros_like(grey)
     found[:depth] = _captions_in(grey[:depth])
@@ -92,7 +92,7 @@ def captions(view: Pyramid) -> Array:
 
 def _outlines(view: Pyramid) -> Array:
     """Long, thin strokes of a pure colour or white, wherever they are: an intrusion zone, a tripwire, a privacy box."""
-    picture = view.colour(fitted(view.luma_size, 960))
+    picture = view.colour(fitted(view.luma_size, MEDIUM_PX))
     blue, green, red = cv2.split(picture)
     least = cv2.min(cv2.min(blue, green), red)
     chroma = cv2.max(cv2.max(blue, green), red) - least

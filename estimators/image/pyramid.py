@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar, cast
 
 import cv2
 import numpy as np
@@ -14,7 +13,7 @@ from framedrift.estimators.arrays import Array, Size
 from framedrift.estimators.geometry.homography import size_of
 from framedrift.estimators.image.cells import SIDE_PX
 
-T = TypeVar("T")
+MEDIUM_PX = 960
 SMALL_PX = 640
 THUMBNAIL_PX = 320
 _DESCRIPTOR_SIZE = (32, 18)
@@ -57,7 +56,8 @@ class Pyramid:
         self.luma, self._in_colour = luma, in_colour
         self.luma_size = size_of(luma)
         self.size = size or self.luma_size
-        self._derived: dict[object, object] = {}
+        self._derived: dict[object, Array] = {}
+        self._medium: Array | None = None
 
     @classmethod
     def of(cls, picture: Array, size: Size | None = None) -> Pyramid:
@@ -72,11 +72,11 @@ class Pyramid:
             return cv2.cvtColor(resized(self.luma, size), cv2.COLOR_GRAY2BGR)
         return self._in_colour(size)
 
-    def derived(self, make: Callable[[Pyramid], T]) -> T:
+    def derived(self, make: Callable[[Pyramid], Array]) -> Array:
         """What a function makes of this picture, worked out once."""
         if make not in self._derived:
             self._derived[make] = make(self)
-        return cast("T", self._derived[make])
+        return self._derived[make]
 
     def stretched(self, like: Size) -> Pyramid:
         """In the shape of another picture, as a substream that squeezes the same view must be. No side shrinks."""
@@ -104,6 +104,18 @@ class Pyramid:
             return cv2.cvtColor(planes, cv2.COLOR_YCrCb2BGR)
 
         return cls(luma, in_colour, size)
+
+    def reduce_ahead(self) -> None:
+        """Make the copies that every single picture needs, as another thread can.
+
+        These take a few long calls. Work of many short ones would keep both threads waiting for Python's lock.
+        """
+        self._medium, _, _ = self.medium, self.thumbnail, self.swatch
+
+    @property
+    def medium(self) -> Array:
+        """It is used once, and so is not kept unless it was made ahead."""
+        return resized(self.luma, fitted(self.luma_size, MEDIUM_PX)) if self._medium is None else self._medium
 
     @cached_property
     def small(self) -> Array:

@@ -22,23 +22,8 @@ from framedrift.estimators.settings import Settings
 _BLANK_SHARE = 0.15
 """Of `quality.min_detail`. Fog that hides all but a few outlines has more."""
 _LEAST_REDUCTION = 2
-_INHERITED = ("landmarks", "keypoints", "detail", "infrared")
+_INHERITED = ("landmarks", "keypoints", "phases", "detail", "infrared")
 """None of these shares memory with the picture, which may be a caller's or a decoder's."""
-
-
-def _only_graphics(view: Pyramid) -> bool:
-    return quality.only_graphics(view.thumbnail)
-
-
-def _phases(view: Pyramid) -> Array:
-    return phase.spectrum(view.thumbnail)
-
-
-def prepare(view: Pyramid) -> None:
-    """Derive what every single picture needs, whatever the anchors and settings. Another core can do this ahead."""
-    for make in (overlays.captions, _only_graphics, _phases):
-        view.derived(make)
-    _ = view.swatch
 
 
 class FeatureCache:
@@ -62,7 +47,8 @@ class FeatureCache:
     @cached_property
     def detail(self) -> float:
         """Zero for a picture that holds only what was drawn on it."""
-        return 0.0 if self.view.derived(_only_graphics) else quality.detail(self.view.thumbnail, self.coarse_usable)
+        drawn = quality.only_graphics(self.view.thumbnail)
+        return 0.0 if drawn else quality.detail(self.view.thumbnail, self.coarse_usable)
 
     @property
     def fit_to_anchor(self) -> bool:
@@ -128,9 +114,9 @@ class FeatureCache:
     def few_keypoints(self) -> Keypoints:
         return keypoints.few_orb(self.view, self.coarse_usable, self.settings.features)
 
-    @property
+    @cached_property
     def phases(self) -> Array:
-        return self.view.derived(_phases)
+        return phase.spectrum(self.view.thumbnail)
 
     def shift_from(self, anchor: FeatureCache) -> phase.Shift | None:
         if anchor.view not in self._shifts and anchor.phases.shape == self.phases.shape:
