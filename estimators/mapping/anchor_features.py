@@ -13,7 +13,8 @@ from framedrift.estimators.settings import Settings
 class AnchorFeatures:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._cached: dict[tuple[Pyramid, bool], FeatureCache] = {}
+        self._cached: dict[tuple[int, Pyramid, bool], FeatureCache] = {}
+        self._searched: list[int] = []
         self._evidence: Array | None = None
 
     def of_frame(self, view: Pyramid, map_: Map) -> FeatureCache:
@@ -21,20 +22,25 @@ class AnchorFeatures:
             view, self._settings, lambda size: masks.on_sensor(self._settings, map_.sensor_evidence, size)
         )
 
-    def shed(self, but: Anchor | None = None) -> None:
+    def shed(self) -> None:
         """Free the large parts of the anchors', when no search is likely to need them."""
         for features in self._cached.values():
-            if but is None or features.view is not but.view:
+            features.shed()
+
+    def make_room(self, anchor: Anchor, warm: int) -> None:
+        """For a search. Only the last few anchors to be searched stay `warm`, and keep the large parts that it uses."""
+        self._searched = [*(each for each in self._searched if each != anchor.id), anchor.id][-warm:]
+        for (id_, _, _), features in self._cached.items():
+            if id_ not in self._searched:
                 features.shed()
 
-    def of(self, anchor: Anchor, map_: Map, warm: int) -> FeatureCache:
-        """The last few that were asked for stay `warm`: they keep the large parts, which only searches use."""
+    def of(self, anchor: Anchor, map_: Map) -> FeatureCache:
         evidence, settings = map_.sensor_evidence, self._settings
         if evidence is not self._evidence:
             if self._evidence is not None and overlays.changed_share(evidence, self._evidence):
                 self._cached.clear()
             self._evidence = evidence
-        key, reference_size = (anchor.view, anchor.tied), map_.reference.view.size
+        key, reference_size = (anchor.id, anchor.view, anchor.tied), map_.reference.view.size
 
         def ignored(size: Size) -> Array:
             on_sensor = masks.on_sensor(settings, evidence, size)
@@ -44,13 +50,8 @@ class AnchorFeatures:
                 else on_sensor
             )
 
-        features = self._cached.pop(key) if key in self._cached else FeatureCache(anchor.view, settings, ignored)
-        self._cached[key] = features
-        if len(self._cached) > warm:
-            ids = {each.view: each.id for each in map_.anchors}
-            for view, tied in list(self._cached)[:-warm]:
-                if view not in ids:
-                    del self._cached[view, tied]
-                elif ids[view] != map_.active_id:
-                    self._cached[view, tied].shed()
-        return features
+        views = {each.view for each in (anchor, *map_.anchors)}
+        self._cached = {each: features for each, features in self._cached.items() if features.view in views}
+        if key not in self._cached:
+            self._cached[key] = FeatureCache(anchor.view, settings, ignored)
+        return self._cached[key]

@@ -78,10 +78,15 @@ class Job:
         return anchor if anchor and self.continuous and same_aspect(self.view.size, anchor.view.size) else None
 
     def features_of(self, anchor: Anchor) -> FeatureCache:
-        return self.features.of(anchor, self.map, 1 if self.continuous else _WARM_ANCHORS)
+        return self.features.of(anchor, self.map)
 
     def registrar(self, anchor: Anchor) -> Registrar:
         return Registrar(self.features_of(anchor), self.frame, anchor.variances, self.prior)
+
+    def searcher(self, anchor: Anchor) -> Registrar:
+        """A registrar for work with tiles or whole pictures, whose spectra are megabytes for each anchor."""
+        self.features.make_room(anchor, 1 if self.continuous else _WARM_ANCHORS)
+        return self.registrar(anchor)
 
     def measurement(self, anchor: Anchor, registration: Registration) -> Measurement:
         return Measurement.of(anchor, registration, self.settings.tracking.lens_misfit)

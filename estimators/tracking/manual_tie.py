@@ -30,7 +30,7 @@ def tie(job: Job, here_px: Array, there_px: Array) -> tuple[Pose, bool] | str:
         return "these pairs fold or mirror the picture; check that each pair is the same spot"
     if not job.frame.fit_to_anchor:
         return f"the present view has too little detail to be an anchor ({job.frame.flatness})"
-    registrar = job.registrar(reference)
+    registrar = job.searcher(reference)
     if found := tiling.where_expected(registrar, guess):
         return registrar.polished(found).pose, True
     slips = np.random.default_rng(0).normal(0, _CLICK_ERROR_PX / px_per_unit(reference.view.size), (200, 4, 2))

@@ -27,13 +27,6 @@ def _ask_network(job: Job, anchor: Anchor) -> ensemble.Proposal | None:
     return ensemble.propose(job.model, anchor.view, job.view, job.settings.ensemble)
 
 
-def _turn_to(job: Job, anchor: Anchor) -> Registrar:
-    """On video, searches are rare, so memory counts for more than time."""
-    if job.continuous:
-        job.features.shed(but=anchor)
-    return job.registrar(anchor)
-
-
 def _anywhere(job: Job, anchor: Anchor, registrar: Registrar, guess: RayWarp) -> Registration | None:
     def matcher() -> keypoints.Matches:
         return keypoints.match(registrar.anchor.keypoints, job.frame.keypoints, job.settings.features)
@@ -66,7 +59,7 @@ def relocalise(job: Job, near: list[Anchor], far: list[Anchor], expected: RayWar
     """Try the `near` anchors where the camera is `expected` in the reference, then the `far` ones at any pose."""
     failure: Failure = "no_match"
     for index, anchor in enumerate(near + far):
-        registrar, guess = _turn_to(job, anchor), job.guess(anchor, expected)
+        registrar, guess = job.searcher(anchor), job.guess(anchor, expected)
         found = (
             tiling.where_expected(registrar, guess) if index < len(near) else _anywhere(job, anchor, registrar, guess)
         )
@@ -85,7 +78,7 @@ def challenged(job: Job, held: Measurement, dissent: RayWarp | None) -> Measurem
 
     It stands, even on rows that repeat exactly, unless a rival is plainly better.
     """
-    registrar, link = job.registrar(held.anchor), held.registration
+    registrar, link = job.searcher(held.anchor), held.registration
     if dissent is None and (
         rivals.phase_agrees(registrar, link.pose.warp) or next(rivals.guesses(registrar, link), None) is None
     ):
@@ -108,7 +101,7 @@ def meet(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
 
 def meet_in_any_light(job: Job, known: Measurement, anchor: Anchor) -> Measurement | None:
     """The same by its tiles, which is slower."""
-    registrar, guess = _turn_to(job, anchor), job.guess(anchor, known.pose.warp)
+    registrar, guess = job.searcher(anchor), job.guess(anchor, known.pose.warp)
     found = tiling.where_expected(registrar, guess)
     if found is None or not (anchor.tied or next(rivals.guesses(registrar, found), None) is None):
         return None

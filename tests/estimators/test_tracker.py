@@ -274,6 +274,23 @@ def test_ties_tighten_when_anchors_meet_again():
     assert loose.error * 320 < 0.5 and loose.tie.warp(np.zeros((1, 2)))[0, 0] * 320 == pytest.approx(-10, abs=0.3)
 
 
+def test_only_a_search_in_other_anchors_frees_an_anchors_spectra():
+    tracker = started()
+    for pan in range(1, 5):
+        adopt(tracker, view(pan), translation(-pan / 320, 0), 1 / 320)
+    first, *others = tracker.map.anchors
+    still, video = (tracker.job(view(), clock_s, tracker.map) for clock_s in (60, 0.04))
+
+    def outlasts(visit, anchors):
+        spectrum = still.searcher(first).anchor.coarse_spectrum
+        for anchor in anchors:
+            visit(anchor)
+        return still.features_of(first).coarse_spectrum is spectrum
+
+    assert outlasts(still.registrar, others) and outlasts(still.searcher, others[:2])
+    assert not outlasts(still.searcher, others[:3]) and not outlasts(video.searcher, others[:1])
+
+
 def test_a_short_year_ends_where_it_began_with_the_store_bounded(tmp_path):
     year = live_through("seasons", 40, SIZE, 3, tmp_path)
     assert not np.isnan(year.errors_px).any() and year.errors_px[-2] < 0.5
