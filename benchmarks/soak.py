@@ -28,6 +28,7 @@ from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.results import Result
 from framedrift.daemon.service import Service
 from framedrift.daemon.simulator.rendering import Conditions, SimulatedCamera
+from framedrift.daemon.sources import stream  # noqa: F401 (a camera's libraries count, too)
 from framedrift.daemon.sources.frame import Frame, Link, SourceError
 from framedrift.daemon.system import logs
 from framedrift.estimators.arrays import Array

@@ -18,7 +18,7 @@ from framedrift.daemon.camera import Camera
 from framedrift.daemon.cli.progress import progress
 from framedrift.daemon.config.loading import load_for_footage, without_unset
 from framedrift.daemon.config.site import Site, Zones
-from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, RectifiedVideo, check_new_folder
+from framedrift.daemon.outputs.footage import VIDEO_FORMATS, RectifiedFolder, check_new_folder
 from framedrift.daemon.outputs.output import Output
 from framedrift.daemon.outputs.rectify import Rectifier, shared_window
 from framedrift.daemon.outputs.tables import JsonLines, ResultsCsv, StatsCsv, Table, table_file
@@ -26,7 +26,6 @@ from framedrift.daemon.pipeline import Pipeline
 from framedrift.daemon.results import Result
 from framedrift.daemon.sources.opening import footage_for
 from framedrift.daemon.sources.pictures import SUFFIXES
-from framedrift.daemon.sources.video import Video
 from framedrift.daemon.system import heap
 from framedrift.daemon.system.errors import UserError
 from framedrift.daemon.system.files import OutputGuard, replacing
@@ -37,7 +36,9 @@ from framedrift.estimators.tracking.grading import flawed
 from framedrift.models.runtime import OnnxModel
 
 if TYPE_CHECKING:
+    from framedrift.daemon.outputs.rectified_video import RectifiedVideo
     from framedrift.daemon.sources.folder import Folder
+    from framedrift.daemon.sources.video import Video
 
 _NOT_RESULTS = (*SUFFIXES, *VIDEO_FORMATS, ".xlsx", ".xls", ".ods", ".html")
 
@@ -152,6 +153,8 @@ def _check_names(options: Options, site: Site) -> None:
     for path, kind in _tables(options):
         guard.allow(path, kind.wrote)
     if options.rectified and options.to_video:
+        from framedrift.daemon.outputs.rectified_video import RectifiedVideo
+
         guard.allow(options.rectified, RectifiedVideo.wrote)
 
 
@@ -162,6 +165,8 @@ def _writer(
     if (path := options.rectified) is None:
         yield None
     elif options.to_video:
+        from framedrift.daemon.outputs.rectified_video import RectifiedVideo
+
         fps, rectifier = options.fps or footage.fps, _rectifier(camera, footage)
         with (
             replacing(path) as scratch,

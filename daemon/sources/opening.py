@@ -1,4 +1,4 @@
-"""Choosing the source for an address or a path. The libraries of folders and snapshots are loaded only for those."""
+"""Choosing the source for an address or a path. Each is loaded only when chosen, since its libraries are large."""
 
 from __future__ import annotations
 
@@ -10,24 +10,25 @@ from framedrift.daemon.config.address import looks_like_address
 from framedrift.daemon.config.site import Site, Source
 from framedrift.daemon.sources.feed import Feed
 from framedrift.daemon.sources.frame import Busy, Frame, LiveSource
-from framedrift.daemon.sources.stream import Stream
-from framedrift.daemon.sources.video import Playback, Video
 from framedrift.daemon.system.errors import UserError
 
 if TYPE_CHECKING:
     from framedrift.daemon.sources.folder import Folder
+    from framedrift.daemon.sources.video import Video
 
 _FIRST_FRAME_S, _BUSY_S = 70, 6
 
 
-def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
+def open_footage(path: Path, options: Source | None = None, *, exact: bool = True) -> Folder | Video:
     if not os.path.exists(path):
         if looks_like_address(str(path)):
             raise UserError("this command takes a video file or a folder; a live camera goes in a site file, for `run`")
         raise UserError(f"{path} does not exist")
     options = options or Source(url=str(path))
     if not path.is_dir():
-        return Video(path, options.frozen_after_s)
+        from framedrift.daemon.sources.video import Video
+
+        return Video(path, options.frozen_after_s, exact=exact)
     from framedrift.daemon.sources.folder import Folder
 
     return Folder(path, options)
@@ -35,16 +36,16 @@ def open_footage(path: Path, options: Source | None = None) -> Folder | Video:
 
 def footage_for(source: Path, site: Site, *, exact: bool = False) -> Folder | Video:
     """For tracking it through. With `exact`, the pixels of every frame are wanted."""
-    footage = open_footage(source, site.source)
+    footage = open_footage(source, site.source, exact=exact or site.needs_every_frame)
     footage.on_all_cores = True
-    if isinstance(footage, Video):
-        footage.exact = exact or site.needs_every_frame
     return footage
 
 
 def open_live(options: Source, state_folder: Path | None) -> LiveSource:
     match options.kind:
         case "stream" | "device":
+            from framedrift.daemon.sources.stream import Stream
+
             return Stream(options)
         case "snapshot":
             from framedrift.daemon.sources.snapshot import Snapshots
@@ -57,6 +58,8 @@ def open_live(options: Source, state_folder: Path | None) -> LiveSource:
             return WatchedFolder(options, state_folder and state_folder / ledger.FILE)
     if not os.path.exists(options.url):
         raise UserError(f"source.url: {options.url} cannot be found; a camera's address starts with rtsp:// or http://")
+    from framedrift.daemon.sources.video import Playback
+
     return Playback(Path(options.url), options.timeout_s)
 
 

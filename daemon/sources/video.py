@@ -27,11 +27,10 @@ class Video:
 
     order: str | None = None
     on_all_cores = False
-    exact = True
-    """Whether the pixels of every frame are wanted, or only its pose."""
 
-    def __init__(self, path: Path, frozen_after_s: float | None = None) -> None:
-        self._path, self._frozen_after_s = path, frozen_after_s
+    def __init__(self, path: Path, frozen_after_s: float | None = None, *, exact: bool = True) -> None:
+        """`exact` says whether the pixels of every frame are wanted, or only its pose."""
+        self._path, self._frozen_after_s, self._exact = path, frozen_after_s, exact
         with self._open() as container:
             stream = container.streams.video[0]
             self.fps = float(stream.average_rate or stream.guessed_rate or 25)
@@ -56,7 +55,7 @@ class Video:
         """Each with whether it is exact."""
         with self._open() as container:
             stream = container.streams.video[0]
-            decoder = Decoder(stream, lambda: self.exact)
+            decoder = Decoder(stream, lambda: self._exact)
             try:
                 for packet in container.demux(stream):
                     pictures = decoder.decode(packet)

@@ -200,14 +200,20 @@ def test_pair_prints_one_object(tmp_path):
     assert "gone.jpg" in refusal("pair", a, tmp_path / "gone.jpg")
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["check", "--offline", str(ROOT / "configs/sites/solar-pi.yaml")]])
-def test_light_commands_load_no_heavy_library(arguments):
+def imported_by(*arguments):
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "framedrift", *arguments], capture_output=True, text=True, check=True
     )
-    assert not {"cv2", "onnxruntime", "numpy", "av"} & {
-        line.split("|")[-1].strip() for line in imports.stderr.splitlines()
-    }
+    return {line.split("|")[-1].strip() for line in imports.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["check", "--offline", str(ROOT / "configs/sites/solar-pi.yaml")]])
+def test_light_commands_load_no_heavy_library(arguments):
+    assert not {"cv2", "onnxruntime", "numpy", "av"} & imported_by(*arguments)
+
+
+def test_a_folder_loads_no_video_library(tmp_path):
+    assert {"cv2", "av"} & imported_by("analyze", write_pictures(tmp_path, [0])) == {"cv2"}
 
 
 def test_tune_says_when_the_defaults_are_best_and_finds_a_threshold_that_is_not(tmp_path):
