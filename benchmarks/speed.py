@@ -26,7 +26,7 @@ from benchmarks import rig
 from benchmarks.peers import Framedrift, LucasKanade, Method
 from benchmarks.scenarios import COSTLY, FIELD, FULL_HD, SCENARIOS, render, shots
 from benchmarks.scoring import print_table
-from benchmarks.timing import CORES, Command, in_turns, memory_mb
+from benchmarks.timing import CORES, Command, in_turns, memory_mb, stolen_s
 from benchmarks.zones import plots
 from framedrift.daemon.camera import Camera
 from framedrift.daemon.config.loading import load_for_footage
@@ -80,7 +80,7 @@ class Row(NamedTuple):
 
     def cells(self) -> tuple[str, ...]:
         against = f" against {self.theirs:.3g}" if self.theirs else ""
-        ratio = f"{1 / self.cost:.1f} times faster" if self.faster else f"{self.cost:.2f} times" * bool(self.theirs)
+        ratio = f"{1 / self.cost:.3g} times faster" if self.faster else f"{self.cost:.2f} times" * bool(self.theirs)
         return self.what + self.where, f"{self.ours:.3g} {self.unit}{against}", ratio, self.target
 
 
@@ -319,6 +319,7 @@ _ONCE = ("commands", "board")
 def main(board: bool, only: tuple[str, ...], seeds: tuple[int, ...], before: str | None, keep: Path | None) -> None:
     os.sched_setaffinity(0, CORES[-1:])
     rows: list[Row] = []
+    started_s, stolen_before_s = time.monotonic(), stolen_s()
     with tempfile.TemporaryDirectory() as scratch:
         benches = [Bench((keep or Path(scratch)) / str(seed), seed, before) for seed in seeds[: 1 if board else None]]
         for part in only or (("steady", "board") if board else _PARTS):
@@ -326,6 +327,8 @@ def main(board: bool, only: tuple[str, ...], seeds: tuple[int, ...], before: str
             rows += [max(same, key=lambda row: row.cost) for same in zip(*runs, strict=True)]
     print_table(("what", "measured", "ratio", "target"), (row.cells() for row in rows))
     print(f"\nPython {sys.version.split()[0]}, OpenCV {cv2.__version__}, av {av.__version__}, numpy {np.__version__}")
+    stolen = (stolen_s() - stolen_before_s) / (time.monotonic() - started_s)
+    print(f"The host withheld {stolen:.1%} of a core, which counts against whatever is timed by the clock.")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,11 @@ def memory_mb(pid: int, field: str) -> float:
     return int(found[1]) / 1024 if found else 0.0
 
 
+def stolen_s() -> float:
+    """All the time for which a virtual machine's cores had work, and its host did not run them."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 class Command:
     """One of framedrift's, which runs only while it is told to. What it waits for meanwhile is not counted."""
 
