@@ -65,11 +65,12 @@ class Service:
             signal.signal(number, handler)
         folder = site.state_folder
         self._systemd = SystemdNotifier(lambda: self.pipeline.state())
-        trimmer = HeapTrimmer()
         with ExitStack() as stack:
             stack.enter_context(locked(folder))
             store = Store(folder)
             store.mend()
+            source = self._source or self._open(site.source, site)
+            trimmer = HeapTrimmer()  # once the source has loaded its libraries
             self.network = OnnxModel(site.model, folder / "engines", wary=True, batch=site.ensemble.members)
             self.model = trimmer.thrifty(self.network)
             self.camera = Camera(site, store, self.model)
@@ -77,7 +78,6 @@ class Service:
             stack.callback(self.camera.save)
             for line in masks_in_words(self.camera.zones):
                 log.info("%s", line)
-            source = self._source or self._open(site.source, site)
             self.feed = Feed(source, site.source, exact=self._wants_pixels)
             stack.callback(lambda: self.feed.close())
             self._listener = stack.enter_context(closing(control.Listener(folder, Owner(site.site, site.camera))))
