@@ -45,6 +45,8 @@ class Pipeline:
 
     def process(self, frame: Frame) -> Result:
         self._maker.count(frame)
+        if self.latest and self.latest_intact and self.latest_intact.is_shown_for(self.latest):
+            self.latest = self.latest.without_picture()
         return self._result(frame)
 
     def _result(self, frame: Frame) -> Result:
@@ -94,3 +96,4 @@ class Pipeline:
                 output.tick()
             if result:
                 yield result
+            del result  # with its picture, before the next is measured

@@ -90,6 +90,14 @@ class Result:
         mask = self.overlays()
         return replace(self, overlays=lambda: mask)
 
+    def without_picture(self) -> Result:
+        """For keeping. Each picture that is held while others are decoded costs the decoder one more, for good."""
+        return replace(self, frame=self.frame._replace(view=None), overlays=None)
+
+    def is_shown_for(self, later: Result) -> bool:
+        """Whether this intact picture stands in for a later one that is not."""
+        return not later.frame.intact and self.fields["reference_id"] == later.fields["reference_id"]
+
     @property
     def when_s(self) -> float:
         """Unix time: the picture's own, the end of its day if only that is known, or else when it was measured."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import datetime, timezone
@@ -90,8 +91,7 @@ class Service:
             self._systemd.say("READY=1")
             if site.ensemble.enabled:
                 self.network.prepare()
-            for _ in self.pipeline.pump(self._frames(), outputs):
-                pass
+            deque(self.pipeline.pump(self._frames(), outputs), 0)
 
     def _open(self, options: Source, site: Site) -> LiveSource:
         self._password = options.secret()  # an unreadable password file is a fault of the settings, not of the camera

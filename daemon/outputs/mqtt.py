@@ -179,7 +179,7 @@ class MqttPublisher(Output):
         while self._unsent and (self._unsent[0].rc or self._unsent[0].is_published()):
             self._unsent.popleft()
         if self.live and len(self._unsent) < _MAX_UNSENT:
-            self._published = result
+            self._published = result.without_picture()
             self._measured_at_s = result.frame.clock_s if result.fields["zone_stats"] else self._measured_at_s
             self._unsent.append(self._publish("result", result.json, qos=int(result.frame.encoded is not None)))
         else:

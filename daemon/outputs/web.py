@@ -131,7 +131,7 @@ class CameraPage(Output):
     def _picture(self, name: str) -> Reply:
         settings, epoch, latest, kept, *_ = self._camera()
         self._asked_at_s = time.monotonic()
-        if latest and kept and not latest.frame.intact and kept.fields["reference_id"] == latest.fields["reference_id"]:
+        if latest and kept and kept.is_shown_for(latest):
             latest = kept  # the last keyframe, until the decoder takes care over every frame
         view: Pyramid | None = latest.frame.view if latest else None
         picture = None
