@@ -24,9 +24,16 @@ from tests.support import shot, write_pictures
 PASSWORD = "p#ss w@rd"
 
 
-def test_two_commands_lead_from_a_host_to_tracking(camera, clips, daemon, broker, subscriber, tmp_path):
+@pytest.fixture
+def output(tmp_path):
+    """Beside a camera that has the first ports, which the demo's test may take at any moment."""
+    (tmp_path / "south.yaml").write_text("metrics: {listen: '127.0.0.1:9742'}\nweb: {listen: '127.0.0.1:9743'}")
+    return tmp_path / "north.yaml"
+
+
+def test_two_commands_lead_from_a_host_to_tracking(camera, clips, daemon, broker, subscriber, output):
     camera.start(clips(), "--password", PASSWORD, "--path", "/stream1", "--udp-only")
-    host, output = f"127.0.0.1:{camera.port}", tmp_path / "north.yaml"
+    host = f"127.0.0.1:{camera.port}"
     command = "init", host, "--username", "viewer", "--output", output, "--broker", f"127.0.0.1:{broker.port}"
     assert "tried once" in run(*command, input="wrong", status=2).stderr and not output.exists()
     said = run(*command, input=PASSWORD + "\n").stdout
@@ -39,8 +46,8 @@ def test_two_commands_lead_from_a_host_to_tracking(camera, clips, daemon, broker
     assert subscriber.next("result", status="TRACKING")
 
 
-def test_a_folder_is_taken_for_the_cameras_uploads(tmp_path):
-    said = run("init", write_pictures(tmp_path / "in", [0]), "--output", tmp_path / "north.yaml").stdout
+def test_a_folder_is_taken_for_the_cameras_uploads(tmp_path, output):
+    said = run("init", write_pictures(tmp_path / "in", [0]), "--output", output).stdout
     assert "640x360, good for tracking" in said
 
 
